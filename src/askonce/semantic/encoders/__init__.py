@@ -1,0 +1,1 @@
+"""Text to vectors, on onnxruntime or through an embeddings URL."""

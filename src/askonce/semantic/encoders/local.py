@@ -1,0 +1,89 @@
+"""Run a prepared model in this process."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from tokenizers import Encoding, Tokenizer, Truncation
+
+from askonce.semantic.encoders.card import CARD_FILE, MODEL_FILE, TOKENIZER_FILE, Card
+from askonce.semantic.encoders.interface import Vectors, unit_rows
+from askonce.semantic.encoders.scripts import scripts_in
+from askonce.semantic.encoders.session import open_session
+
+# No vocabulary averages this many characters a token, so longer text need not be tokenized to be judged.
+_CHARACTERS_PER_TOKEN = 16
+
+
+class _Transformer:
+    """Runs one text at a time: int8 activations are scaled per run, so batch-mates would shift a vector."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self._card = msgspec.json.decode((folder / CARD_FILE).read_bytes(), type=Card)
+        self.name = f"{name}@{self._card.fingerprint}"
+        self._tokenizer = Tokenizer.from_file(folder / TOKENIZER_FILE).compile()
+        self._truncation = Truncation(max_length=self._card.max_tokens)
+        self._max_characters = self._card.max_tokens * _CHARACTERS_PER_TOKEN
+        self._session = open_session(folder / MODEL_FILE)
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        outputs = [node.name for node in self._session.get_outputs()]
+        self._output = ["sentence_embedding" if "sentence_embedding" in outputs else outputs[0]]
+
+    def readable(self, text: str) -> bool:
+        if len(text) > self._max_characters or not text.strip():
+            return False
+        if not scripts_in("a" if text.isascii() else text) <= self._card.scripts:
+            return False
+        ids = self._tokenize([text], None).ids
+        return len(ids) <= self._card.max_tokens and self._card.unknown_id not in ids
+
+    def _tokenize(self, texts: Sequence[str], truncation: Truncation | None) -> Encoding:
+        # JSON can carry half a surrogate pair, which the tokenizer refuses.
+        parts = [text[: self._max_characters].encode(errors="replace").decode() for text in texts]
+        return self._tokenizer.encode(
+            parts if len(parts) == 2 else parts[0],
+            encode_special_tokens=True,
+            padding=None,
+            truncation=truncation,
+        )
+
+    def _run(self, *texts: str) -> Vectors:
+        tokens = self._tokenize(texts, self._truncation)
+        fields = {
+            "input_ids": tokens.ids,
+            "token_type_ids": tokens.type_ids,
+            "attention_mask": tokens.attention_mask,
+            "position_ids": range(len(tokens)),
+        }
+        feed = {name: np.array([fields[name]], dtype=np.int64) for name in self._inputs}
+        return np.asarray(self._session.run(self._output, feed)[0][0], dtype=np.float32)
+
+
+class LocalEncoder(_Transformer):
+    def __init__(self, name: str, folder: Path) -> None:
+        super().__init__(name, folder)
+        self.dimensions = len(self._pooled("dimensions"))
+
+    def encode(self, texts: Sequence[str]) -> Vectors:
+        rows = np.array([self._pooled(text) for text in texts], dtype=np.float32)
+        return unit_rows(rows.reshape(len(texts), self.dimensions))
+
+    def _pooled(self, text: str) -> Vectors:
+        states = self._run(text)
+        if states.ndim == 1:
+            return states
+        if self._card.pooling == "mean":
+            return np.asarray(states.sum(axis=0))
+        return np.asarray(states[0 if self._card.pooling == "first" else -1])
+
+
+class CrossEncoder(_Transformer):
+    def score(self, pairs: Sequence[tuple[str, str]]) -> Vectors:
+        """For each pair, the model's probability that the two texts belong together."""
+        return np.array([self._probability(self._run(*pair)) for pair in pairs], dtype=np.float32)
+
+    def _probability(self, logits: Vectors) -> float:
+        if len(logits) == 1:
+            return float(np.exp(-np.logaddexp(0, -logits[0])))
+        return float(np.exp(logits[self._card.same_label] - np.logaddexp.reduce(logits)))
