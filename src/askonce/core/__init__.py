@@ -1,0 +1,1 @@
+"""Decisions without I/O: given the clock and randomness, everything here is pure."""

@@ -1,0 +1,1 @@
+"""Lookup, flights, fills and invalidation, for any kind of answer."""

@@ -1,0 +1,1 @@
+"""Whether the cache pays and whether it is right: metrics, audits and log replay."""

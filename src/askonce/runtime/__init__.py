@@ -1,0 +1,1 @@
+"""The clock, waiting and spawning, injected so that one engine serves sync and async callers."""

@@ -1,0 +1,60 @@
+"""The runtime of callers on an asyncio loop."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("askonce")
+
+
+class LoopSignal:
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        if timeout is None:
+            return await self._event.wait()
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._event.wait()
+        except TimeoutError:
+            return False
+
+
+class AsyncioRuntime:
+    blocking = False
+
+    def __init__(
+        self, now: Callable[[], float] = time.time, random: Callable[[], float] = random.random
+    ) -> None:
+        self.now = now
+        self.random = random
+        # The loop holds its tasks only weakly.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def signal(self) -> LoopSignal:
+        return LoopSignal()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task.cancel
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("background work failed", exc_info=task.exception())
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        return await asyncio.to_thread(function)

@@ -1,0 +1,36 @@
+"""What the engine may ask of its surroundings."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Signal(Protocol):
+    """Set once, then set for good."""
+
+    def set(self) -> None: ...
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """False if the time ran out first."""
+
+
+class Runtime(Protocol):
+    blocking: bool
+    """True if callers are threads and nothing may really suspend; False on an asyncio loop."""
+
+    def now(self) -> float:
+        """Wall-clock seconds, as entries record them."""
+
+    def random(self) -> float: ...
+
+    def signal(self) -> Signal: ...
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        """Run work that outlives its caller. Returns a call that cancels it, where that is possible."""
+
+    async def sleep(self, seconds: float) -> None:
+        """With 0, lets the other callers that are ready take their turn."""
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Run a blocking function without holding up other callers."""

@@ -1,0 +1,1 @@
+"""Where entries and the invalidation ledger live."""
