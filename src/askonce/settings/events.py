@@ -1,0 +1,25 @@
+"""The `[events]` table."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from askonce.settings.base import Seconds, Table
+
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class EventSettings(Table, frozen=True):
+    stream: Text | None = None
+    """The key of a Redis Stream of invalidation events."""
+    url: Text | None = None
+    """The server that holds the stream, if it is not the store's."""
+    group: Text | None = None
+    """The consumer group. By default each store has one of its own, so that each sees every event."""
+    takeover_seconds: Seconds = 10
+    """An event that a consumer has held this long without applying it goes to another."""
+    reconcile: Text | None = None
+    """A URL or file with the source's full list of current revisions."""
+    reconcile_seconds: Seconds = 300
+    reconcile_prefixes: tuple[str, ...] | None = None
+    """The names that the list speaks for; by default the kinds, such as `doc:`, that occur in it."""
