@@ -1,0 +1,28 @@
+"""The `prefix` table of one upstream service."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+
+class PrefixSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    # Routing
+    session_header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "Askonce-Session"
+    reuse_weight: Annotated[float, Meta(ge=0, le=1000)] = 4.0
+    """Seconds of queueing accepted to save one second of prefill."""
+    picture_megabytes: Annotated[int, Meta(ge=1, le=4096)] = 16
+    """Size of the table that remembers which replica holds which prefix."""
+
+    # Health, checked only while the service has several replicas
+    health_path: Annotated[str, Meta(pattern=r"^/[!-~]*$")] = "/health"
+    health_interval: Annotated[float, Meta(ge=0.01, le=3600)] = 5.0
+    health_timeout: Annotated[float, Meta(gt=0, le=600)] = 3.0
+
+    # Rewrites: with all three off, the body is forwarded untouched
+    cache_salt: bool = False
+    prompt_cache_key: bool = False
+    cache_control: bool = False
+
+    diagnose: bool = True
+    """Compare a sample of recent prompts, in memory, for `askonce doctor` and the zero-reuse alarm."""
