@@ -1,0 +1,1 @@
+"""Traffic logs and tables, read one row at a time."""

@@ -1,0 +1,35 @@
+"""The output file of an OpenAI batch, which comes in any order."""
+
+import sqlite3
+from pathlib import Path
+
+from msgspec import Raw
+
+from askonce.insight.logs.objects import read_objects, text_of
+from askonce.insight.logs.source import Source
+
+
+class BatchOutput:
+    """Responses by `custom_id`, kept in a temporary database so that memory stays flat."""
+
+    def __init__(self, path: Path) -> None:
+        self.found = 0
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE responses (id TEXT PRIMARY KEY, response BLOB)")
+        with Source(path) as source:
+            for line, fields in read_objects(source, source.lines()):
+                if "custom_id" not in fields or "response" not in fields:
+                    raise source.error(line, "a batch's output has `custom_id` and `response` in each line")
+                name = text_of(fields["custom_id"])
+                try:
+                    self._db.execute("INSERT INTO responses VALUES (?, ?)", (name, bytes(fields["response"])))
+                except sqlite3.IntegrityError:
+                    raise source.error(line, f"the custom_id {name!r} occurs twice") from None
+
+    def response(self, custom_id: str) -> Raw | None:
+        found = self._db.execute("SELECT response FROM responses WHERE id = ?", (custom_id,)).fetchone()
+        self.found += found is not None
+        return Raw(found[0]) if found else None
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,54 @@
+"""What the fields and columns of a log may be called, and what their values mean."""
+
+from collections.abc import Mapping
+
+from askonce.insight.logs.columns import Columns
+from askonce.insight.logs.rows import Row
+from askonce.insight.logs.template import Template
+from askonce.insight.logs.values import amount, moment
+
+QUESTION = (
+    *("question", "questions", "q", "query", "prompt", "user question", "question text", "input", "text"),
+    *("问题", "提问", "标准问题", "問題"),
+)
+ANSWER = (
+    *("answer", "answers", "a", "response", "reply", "completion", "answer text", "output"),
+    *("答案", "回答", "回复", "标准答案"),
+)
+CIRCUMSTANCES: Columns = {
+    "time": ("time", "timestamp", "ts", "created at", "start time", "datetime", "时间"),
+    "seconds": ("seconds", "latency", "latency s", "latency seconds", "duration", "duration s"),
+    "milliseconds": ("latency ms", "duration ms"),
+    "tenant": ("tenant",),
+    "caller": ("credential",),
+}
+
+
+def add_circumstances(row: Row, record: Mapping[str, str]) -> Row:
+    if text := record.get("time"):
+        row.time = moment(text)
+    if text := record.get("seconds"):
+        row.seconds = amount(text, "latency")
+    elif text := record.get("milliseconds"):
+        row.seconds = amount(text, "latency") / 1000
+    if text := record.get("tenant"):
+        row.headers = (
+            *(pair for pair in row.headers if pair[0] != "askonce-tenant"),
+            ("askonce-tenant", text),
+        )
+    if text := record.get("caller"):
+        row.caller = text
+    return row
+
+
+def question_row(line: int, record: Mapping[str, str], template: Template | None) -> Row:
+    if not record["question"]:
+        raise ValueError("the question is empty")
+    if template is None:
+        template = Template.chat(record["model"]) if record.get("model") else _UNNAMED
+    body = template.fill(record["question"])
+    row = Row(line, template.path, body, answer=record.get("answer") or None, reusable=True)
+    return add_circumstances(row, record)
+
+
+_UNNAMED = Template.chat()

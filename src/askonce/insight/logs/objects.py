@@ -1,0 +1,54 @@
+"""JSON Lines, with each value left unparsed until it is needed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import msgspec
+from msgspec import Raw
+
+from askonce.insight.logs.source import LogError, Source
+
+OnBadLine = Callable[[LogError], None]
+
+_decode = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def refuse(error: LogError) -> None:
+    raise error
+
+
+def sniff(source: Source) -> tuple[bool, Iterator[str]]:
+    """Whether the text is JSON, and all its lines."""
+    lines = source.lines()
+    opening = []
+    for line in lines:
+        opening.append(line)
+        if line.strip():
+            break
+    else:
+        raise source.error(0, "the file is empty")
+    named_json = {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in source.path.suffixes[-2:]}
+    return opening[-1].lstrip().startswith(("{", "[{")) or bool(named_json), chain(opening, lines)
+
+
+def read_objects(
+    source: Source, lines: Iterable[str], on_bad_line: OnBadLine = refuse
+) -> Iterator[tuple[int, dict[str, Raw]]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            yield number, _decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if line.strip():
+                on_bad_line(source.error(number, _cause(line.strip(), error)))
+
+
+def _cause(line: str, error: Exception) -> str:
+    if line.startswith("[") or line == "{":
+        return "expected one JSON object on each line; `jq -c '.[]'` makes that of a JSON array"
+    return f"not a JSON object ({error})"
+
+
+def text_of(value: Raw) -> str:
+    """A string's content; any other value as it is written; nothing for null."""
+    decoded = msgspec.json.decode(value)
+    return decoded if isinstance(decoded, str) else "" if decoded is None else bytes(value).decode()

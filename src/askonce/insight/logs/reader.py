@@ -1,0 +1,85 @@
+"""Any traffic log, as rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from askonce.insight.logs.batch import BatchOutput
+from askonce.insight.logs.columns import Columns
+from askonce.insight.logs.fields import ANSWER, CIRCUMSTANCES, QUESTION, question_row
+from askonce.insight.logs.objects import OnBadLine, read_objects, refuse, sniff
+from askonce.insight.logs.rows import Row
+from askonce.insight.logs.shapes import Shapes
+from askonce.insight.logs.source import Source
+from askonce.insight.logs.tables import Table
+from askonce.insight.logs.template import Template
+
+T = TypeVar("T")
+
+
+@dataclass
+class Log:
+    """Iterating opens the file, and raises LogError with the line and the cause of whatever is wrong."""
+
+    path: Path
+    responses: Path | None = None
+    """The output file of the batch whose input is `path`."""
+    template: Template | None = None
+    question_column: str | None = None
+    answer_column: str | None = None
+    encoding: str | None = None
+    on_bad_line: OnBadLine = refuse
+    _source: Source | None = field(default=None, init=False)
+
+    @property
+    def progress(self) -> float | None:
+        """The share of the file that has been read; None for a pipe."""
+        source = self._source
+        return source.position / source.size if source and source.size else None
+
+    def __iter__(self) -> Iterator[Row]:
+        with Source(self.path, self.encoding) as source:
+            self._source = source
+            rows = self._rows(source)
+            first = next(rows, None)
+            if first is None:
+                raise source.error(0, "the file holds no requests or questions")
+            yield first
+            yield from rows
+
+    def _rows(self, source: Source) -> Iterator[Row]:
+        required: dict[str, tuple[str, ...]] = {
+            "question": (self.question_column,) if self.question_column else QUESTION
+        }
+        optional: Columns = {"model": ("model",), **CIRCUMSTANCES}
+        if self.answer_column:
+            required["answer"] = (self.answer_column,)
+        else:
+            optional = {"answer": ANSWER, **optional}
+        is_json, lines = (False, iter(())) if source.is_workbook else sniff(source)
+        if is_json:
+            return self._json_rows(source, lines, {**required, **optional})
+        table = Table(source, required, optional, self.on_bad_line)
+        records = table.from_workbook() if source.is_workbook else table.from_text(lines)
+        return self._convert(source, records, lambda line, record: question_row(line, record, self.template))
+
+    def _json_rows(self, source: Source, lines: Iterable[str], questions: Columns) -> Iterator[Row]:
+        output = BatchOutput(self.responses) if self.responses else None
+        shapes = Shapes(questions, self.template, output.response if output else None)
+        try:
+            yield from self._convert(source, read_objects(source, lines, self.on_bad_line), shapes.row)
+            if output and not output.found:
+                raise source.error(0, f"none of its lines has a custom_id that occurs in {self.responses}")
+        finally:
+            if output:
+                output.close()
+
+    def _convert(
+        self, source: Source, records: Iterable[tuple[int, T]], make: Callable[[int, T], Row]
+    ) -> Iterator[Row]:
+        for line, record in records:
+            try:
+                yield make(line, record)
+            except (ValueError, RecursionError) as error:
+                self.on_bad_line(source.error(line, str(error)))

@@ -1,0 +1,114 @@
+"""CSV, xlsx and JSON Lines tables, read by the names of their columns."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from askonce.insight.logs.columns import Columns, describe, locate, plain
+from askonce.insight.logs.objects import OnBadLine, read_objects, refuse, sniff, text_of
+from askonce.insight.logs.sheets import Cells, read_sheets
+from askonce.insight.logs.source import LONGEST_LINE, LogError, Source
+
+Records = Iterator[tuple[int, dict[str, str]]]
+"""Each row's line number, and its cells by the caller's column names."""
+
+HEADER_WITHIN = 50
+_SEPARATORS = ",;\t|"
+
+
+def read_table(
+    path: Path, required: Columns, optional: Columns | None = None, encoding: str | None = None
+) -> Records:
+    """Cells are trimmed and may be empty; an optional column that the file lacks is left out."""
+    with Source(path, encoding) as source:
+        table = Table(source, required, optional or {})
+        if source.is_workbook:
+            yield from table.from_workbook()
+        else:
+            is_json, lines = sniff(source)
+            yield from table.from_json(lines) if is_json else table.from_text(lines)
+
+
+class Table:
+    def __init__(
+        self, source: Source, required: Columns, optional: Columns, on_bad_line: OnBadLine = refuse
+    ) -> None:
+        self._source = source
+        self._required = required
+        self._columns = {**required, **optional}
+        self._on_bad_line = on_bad_line
+
+    def from_json(self, lines: Iterable[str]) -> Records:
+        for number, fields in read_objects(self._source, lines, self._on_bad_line):
+            places = self._places(number, list(fields))
+            if not places:
+                raise self._source.error(number, f"expected the fields {describe(self._required)}")
+            values = list(fields.values())
+            yield number, {column: text_of(values[at]).strip() for column, at in places.items()}
+
+    def from_workbook(self) -> Records:
+        """Every sheet that has the header."""
+        found = False
+        for rows in read_sheets(self._source):
+            for number, cells in islice(rows, HEADER_WITHIN):
+                if places := self._places(number, cells):
+                    found = True
+                    yield from self._records(rows, cells, places, check_width=False)
+                    break
+        if not found:
+            raise self._no_header()
+
+    def from_text(self, lines: Iterator[str]) -> Records:
+        """The header is the first line that names the columns, and it tells the separator."""
+        csv.field_size_limit(LONGEST_LINE)
+        opening = list(islice(lines, HEADER_WITHIN))
+        for number, line in enumerate(opening, 1):
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+                with suppress(csv.Error):
+                    header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                    if places := self._places(number, header):
+                        # With one column there is nothing to separate: commas belong to the text.
+                        rows = self._split(chain(opening[number:], lines), number, header, separator)
+                        return self._records(rows, header, places, check_width=True)
+        raise self._no_header()
+
+    def _split(self, lines: Iterable[str], before: int, header: list[str], separator: str) -> Cells:
+        delimiter = separator if len(header) > 1 else "\x1f"
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        start = before + 1
+        try:
+            for cells in reader:
+                yield start, cells
+                start = before + reader.line_num + 1
+        except csv.Error as error:
+            cause = f'a quoted cell does not end where it should ({error}); write a quote inside one as ""'
+            raise self._source.error(start, cause) from error
+
+    def _places(self, number: int, headings: list[str]) -> dict[str, int] | None:
+        names = set(map(plain, headings))
+        if any(names.isdisjoint(map(plain, spellings)) for spellings in self._required.values()):
+            return None
+        try:
+            places = locate(headings, self._columns)
+        except ValueError as error:
+            raise self._source.error(number, str(error)) from error
+        return places if places.keys() >= self._required.keys() else None
+
+    def _records(self, rows: Cells, header: list[str], places: dict[str, int], check_width: bool) -> Records:
+        width = len(header)
+        headings = {column: header[at].strip() for column, at in places.items()}
+        for number, cells in rows:
+            if check_width and any(cell.strip() for cell in cells[width:]):
+                cause = f"{len(cells)} cells under {width} headings; quote text that holds the separator"
+                self._on_bad_line(self._source.error(number, cause))
+                continue
+            cells += [""] * (width - len(cells))
+            record = {column: cells[at].strip().replace("\r\n", "\n") for column, at in places.items()}
+            if any(record.values()) and record != headings:
+                yield number, record
+
+    def _no_header(self) -> LogError:
+        cause = f"none of lines 1 to {HEADER_WITHIN} is a header that names {describe(self._required)}"
+        return self._source.error(0, cause)
