@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from askonce.insight.logs.columns import Columns
 from askonce.insight.logs.rows import Row
 from askonce.insight.logs.template import Template
-from askonce.insight.logs.values import amount, moment
+from askonce.insight.logs.values import Times, duration
 
 QUESTION = (
     *("question", "questions", "q", "query", "prompt", "user question", "question text", "input", "text"),
@@ -24,13 +24,13 @@ CIRCUMSTANCES: Columns = {
 }
 
 
-def add_circumstances(row: Row, record: Mapping[str, str]) -> Row:
+def add_circumstances(row: Row, record: Mapping[str, str], times: Times) -> Row:
     if text := record.get("time"):
-        row.time = moment(text)
+        row.time = times.read(text)
     if text := record.get("seconds"):
-        row.seconds = amount(text, "latency")
+        row.seconds = duration(text)
     elif text := record.get("milliseconds"):
-        row.seconds = amount(text, "latency") / 1000
+        row.seconds = duration(text, per_second=1000)
     if text := record.get("tenant"):
         row.headers = (
             *(pair for pair in row.headers if pair[0] != "askonce-tenant"),
@@ -41,14 +41,14 @@ def add_circumstances(row: Row, record: Mapping[str, str]) -> Row:
     return row
 
 
-def question_row(line: int, record: Mapping[str, str], template: Template | None) -> Row:
+def question_row(line: int, record: Mapping[str, str], template: Template | None, times: Times) -> Row:
     if not record["question"]:
         raise ValueError("the question is empty")
     if template is None:
         template = Template.chat(record["model"]) if record.get("model") else _UNNAMED
     body = template.fill(record["question"])
     row = Row(line, template.path, body, answer=record.get("answer") or None, reusable=True)
-    return add_circumstances(row, record)
+    return add_circumstances(row, record, times)
 
 
 _UNNAMED = Template.chat()

@@ -10,6 +10,7 @@ from askonce.insight.logs.source import LogError, Source
 
 OnBadLine = Callable[[LogError], None]
 
+_NOT_DATA = ("#", "//", "```")
 _decode = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -38,7 +39,7 @@ def read_objects(
         try:
             yield number, _decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
-            if line.strip():
+            if line.strip() and not line.startswith(_NOT_DATA):
                 on_bad_line(source.error(number, _cause(line.strip(), error)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from askonce.insight.logs.shapes import Shapes
 from askonce.insight.logs.source import Source
 from askonce.insight.logs.tables import Table
 from askonce.insight.logs.template import Template
+from askonce.insight.logs.values import Times
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ class Log:
     question_column: str | None = None
     answer_column: str | None = None
     encoding: str | None = None
+    time_format: str | None = None
     on_bad_line: OnBadLine = refuse
     _source: Source | None = field(default=None, init=False)
 
@@ -62,11 +65,14 @@ class Log:
             return self._json_rows(source, lines, {**required, **optional})
         table = Table(source, required, optional, self.on_bad_line)
         records = table.from_workbook() if source.is_workbook else table.from_text(lines)
-        return self._convert(source, records, lambda line, record: question_row(line, record, self.template))
+        times = Times(self.time_format)
+        return self._convert(source, records, partial(question_row, template=self.template, times=times))
 
     def _json_rows(self, source: Source, lines: Iterable[str], questions: Columns) -> Iterator[Row]:
         output = BatchOutput(self.responses) if self.responses else None
-        shapes = Shapes(questions, self.template, output.response if output else None)
+        shapes = Shapes(
+            questions, self.template, Times(self.time_format), output.response if output else None
+        )
         try:
             yield from self._convert(source, read_objects(source, lines, self.on_bad_line), shapes.row)
             if output and not output.found:

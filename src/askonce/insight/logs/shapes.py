@@ -14,6 +14,7 @@ from askonce.insight.logs.fields import CIRCUMSTANCES, add_circumstances, questi
 from askonce.insight.logs.objects import text_of
 from askonce.insight.logs.rows import Row, guess_path
 from askonce.insight.logs.template import Template
+from askonce.insight.logs.values import Times
 
 CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
 _ENVELOPE: Columns = {
@@ -47,10 +48,15 @@ _headers = msgspec.json.Decoder(dict[str, Any] | list[tuple[str, str]] | None).d
 
 class Shapes:
     def __init__(
-        self, questions: Columns, template: Template | None, batch_output: Callable[[str], Raw | None] | None
+        self,
+        questions: Columns,
+        template: Template | None,
+        times: Times,
+        batch_output: Callable[[str], Raw | None] | None,
     ) -> None:
         self._questions = questions
         self._template = template
+        self._times = times
         self._batch_output = batch_output
         self._plan = lru_cache(256)(self._make_plan)
 
@@ -75,7 +81,7 @@ class Shapes:
         fields = plan.fields
         if "question" in fields:
             record = {column: text_of(values[name]).strip() for column, name in fields.items()}
-            return question_row(line, record, self._template)
+            return question_row(line, record, self._template, self._times)
         row = Row(line, "", _body(values, fields))
         if "response" in fields:
             _add_response(row, values[fields["response"]])
@@ -89,7 +95,9 @@ class Shapes:
             row.headers, row.caller = _read_headers(bytes(values[fields["headers"]]))
         path = _read_path(bytes(values[fields["path"]])) if "path" in fields else ""
         row.path = path or guess_path(row.body, None if row.streamed else row.response)
-        return add_circumstances(row, {column: text_of(values[name]) for column, name in plan.circumstances})
+        return add_circumstances(
+            row, {column: text_of(values[name]) for column, name in plan.circumstances}, self._times
+        )
 
 
 def _body(values: dict[str, Raw], fields: dict[str, str]) -> bytes:

@@ -16,6 +16,7 @@ Records = Iterator[tuple[int, dict[str, str]]]
 
 HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
+_FOOTERS = frozenset({"total", "totals", "grand total", "sum", "合计", "总计", "```"})
 
 
 def read_table(
@@ -29,6 +30,11 @@ def read_table(
         else:
             is_json, lines = sniff(source)
             yield from table.from_json(lines) if is_json else table.from_text(lines)
+
+
+def _is_footer(cells: list[str]) -> bool:
+    label = cells[0].strip().rstrip(":").casefold()
+    return label in _FOOTERS and not any(letter.isalpha() for cell in cells[1:] for letter in cell)
 
 
 class Table:
@@ -106,7 +112,7 @@ class Table:
                 continue
             cells += [""] * (width - len(cells))
             record = {column: cells[at].strip().replace("\r\n", "\n") for column, at in places.items()}
-            if any(record.values()) and record != headings:
+            if any(record.values()) and record != headings and not _is_footer(cells):
                 yield number, record
 
     def _no_header(self) -> LogError:
