@@ -1,0 +1,142 @@
+"""Chinese grammar words, everyday words that mean the same, and how Chinese text is cut into words."""
+
+import re
+
+import cn2an
+import rjieba
+
+from askonce.semantic.guards.tokens import Kind, Lexicon, Token, lexicon, literally
+
+HAN = "\u3400-\u9fff"
+
+_COURTESY = """你好, 您好, 你们好, 哈喽, 嗨, 在吗, 亲, 请, 请问, 请教, 想问, 问一下, 问下, 想问问, 我想问, 咨询一下,
+    想知道, 告诉我, 帮我, 给我, 帮忙, 麻烦, 麻烦你, 麻烦您, 麻烦问, 劳驾, 打扰, 不好意思, 谢谢, 谢谢你, 谢谢您, 多谢,
+    感谢, 非常感谢, 辛苦了"""
+_GRAMMAR = """地, 得, 了, 着, 呢, 啊, 呀, 吧, 哦, 哈, 啦, 喔, 是, 有, 在, 把, 将, 就, 才, 都, 还, 也, 要, 想, 想要, 需要,
+    该, 去, 来, 一下, 这, 这个, 那, 那个, 个, 进行, 到底, 究竟, 里, 里面, 的话, 如果, 关于"""
+_DAYS = dict(zip("一二三四五六日天", "12345677", strict=True))
+
+LEXICON: Lexicon = {
+    **lexicon(Kind.FILLER, {"": f"{_COURTESY}, {_GRAMMAR}"}),
+    **lexicon(Kind.PAUSE, {"": "但, 但是, 可是, 不过, 而且, 却"}),
+    **lexicon(Kind.NEGATION, {"not": "不, 没, 没有, 未, 无, 无法, 没法, 非, 别, 勿, 不了"}),
+    **lexicon(
+        Kind.VERB,
+        {
+            "past": "已, 已经, 曾经, 过",
+            "future": "会",
+            "can": "能, 可以, 可, 能够, 支持",
+            "should": "应该, 应当",
+            "must": "必须, 一定要",
+        },
+    ),
+    **lexicon(
+        Kind.ASKS,
+        {
+            "how": "怎么, 如何, 怎样, 咋, 怎么办, 咋办, 怎么弄, 怎么操作, 如何操作",
+            "what": "什么, 啥, 哪些, 哪个, 哪种, 哪几种",
+            "why": "为什么, 为啥, 为何, 怎么回事, 咋回事, 什么原因, 什么情况",
+            "when": "什么时候, 啥时候, 何时, 几时, 几点, 什么时间, 哪天, 几号",
+            "where": "哪里, 哪儿, 哪, 在哪, 何处, 什么地方",
+            "who": "谁",
+            "how much": "多少, 几",
+            "how long": "多久, 多长时间, 多少时间, 几天, 多少天",
+            "whether": "吗, 么, 嘛, 是否",
+        },
+    ),
+    **lexicon(
+        Kind.ROLE,
+        {
+            "from": "从, 自, 由",
+            "to": "到, 至, 往, 向, 给, 成, 为",
+            "with": "用",
+            "of": "的",
+            "my": "我的, 我们的",
+            "your": "你的, 您的, 你们的",
+        },
+    ),
+    **lexicon(Kind.PERSON, {"i": "我, 我们", "you": "你, 您, 你们"}),
+    **literally(
+        Kind.DATE, "今天 明天 后天 昨天 前天 今年 明年 去年 前年 今晚 明晚 昨晚 周末 工作日 上周 下周"
+    ),
+    **lexicon(
+        Kind.DATE,
+        {"本周": "本周, 这周", "本月": "本月, 这个月", "上月": "上月, 上个月", "下月": "下月, 下个月"},
+    ),
+    **{
+        prefix + day: (Token(Kind.DATE, f"周{number}"),)
+        for prefix in ("周", "星期", "礼拜")
+        for day, number in _DAYS.items()
+    },
+    **lexicon(
+        Kind.WORD,
+        {
+            "修改": "修改, 更改, 变更, 改",
+            "更换": "更换, 换",
+            "开通": "开通, 开启, 启用",
+            "关闭": "关闭, 关掉",
+            "取消": "取消, 撤销",
+            "删除": "删除, 删掉",
+            "查看": "查看, 查询, 查",
+            "购买": "购买, 买",
+            "登录": "登录, 登陆",
+            "账号": "账号, 帐号, 账户, 帐户",
+            "和": "和, 与, 跟, 及",
+            "账": "账, 帐",
+            "元": "元, 块, 块钱",
+        },
+    ),
+    "能否": (Token(Kind.VERB, "can"), Token(Kind.ASKS, "whether")),
+    "可否": (Token(Kind.VERB, "can"), Token(Kind.ASKS, "whether")),
+    "了吗": (Token(Kind.VERB, "past"), Token(Kind.ASKS, "whether")),
+}
+
+OPPOSITES = """开通/关闭 打开/关闭 绑定/解绑 冻结/解冻 锁定/解锁 加密/解密 增加/减少 提高/降低 调高/调低 添加/删除 买入/卖出
+    转入/转出 导入/导出 存款/取款 充值/提现 上传/下载 升级/降级 登录/退出 注册/注销 安装/卸载 开始/结束 同意/拒绝
+    显示/隐藏 最高/最低 最多/最少 最早/最晚 最大/最小 之前/之后 提前/延期 国内/国外 境内/境外 收款/付款 订阅/退订"""
+
+_UNITS = "个天日号周月年岁点分秒小元块角毛折次期倍位人件张台部本款份斤克吨米公千度层楼星级成晚"
+_DIGITS = "零〇一二两三四五六七八九十百千万亿"
+_NUMERAL = re.compile(
+    rf"(?<![\d.周期拜])(?:\d+(?:\.\d+)?[百千万亿]+(?![克米瓦卡])|(?<=[第双])[{_DIGITS}]+"
+    rf"|[{_DIGITS}]+(?=[{_UNITS}])(?<!千(?=[克米]))|[{_DIGITS[:-4]}][{_DIGITS}]+)"
+)
+_EITHER_WAY = re.compile(rf"([{HAN}]{{1,2}})[不没]\1([{HAN}]*)")
+_CLOSING_NOT = re.compile(rf"(?:(?<=了)没有?|(?<=[{HAN}])不)(?![{HAN}A-Za-z\d ])")
+_NEGATOR = re.compile(r"(没有|无法|不了|[不没未]|^[无非](?![常线]))")
+_MOVEMENT = re.compile(r"(.+)([到至往给成])")
+_NAME_TAGS = {"ns", "nt", "nrt"}
+
+
+is_han = re.compile(f"[{HAN}]+").fullmatch
+
+
+def _in_digits(numeral: re.Match[str]) -> str:
+    text = numeral[0]
+    try:
+        return f" {cn2an.cn2an(text, 'smart' if text[0].isdigit() else 'normal'):.15g} "
+    except (ValueError, KeyError, IndexError):
+        return text
+
+
+def spell_out(text: str) -> str:
+    """Write numerals in digits, and questions that only sound negative (能不能, 到了没) with 吗."""
+    text = _EITHER_WAY.sub(r"\1\2吗", _CLOSING_NOT.sub("吗", text))
+    return _NUMERAL.sub(_in_digits, text)
+
+
+def cut(run: str) -> list[Token]:
+    """Words, with the negators and direction markers that the dictionary joins to them set apart."""
+    tokens = []
+    for word, tag in rjieba.tag(run):
+        if word in LEXICON:
+            tokens.append(Token(Kind.WORD, word))
+        elif tag in _NAME_TAGS:
+            tokens.append(Token(Kind.NAME, word))
+        else:
+            moving = _MOVEMENT.fullmatch(word) if tag == "v" and word != "完成" else None
+            parts = [
+                part for piece in (moving.groups() if moving else [word]) for part in _NEGATOR.split(piece)
+            ]
+            tokens += [Token(Kind.WORD, part) for part in parts if part]
+    return tokens
