@@ -90,6 +90,9 @@ class Api(Protocol):
     def identity(self, body: Json, rules: Rules) -> bytes:
         """Equal for two bodies exactly when they may share an answer. Leaves the body as it is."""
 
+    def parts(self, body: Json, rules: Rules) -> Json:
+        """The normalised body that the identity spells out, for `explain`. Read it, do not change it."""
+
     def question(self, body: Json) -> Question | None:
         """None unless the turn ends in a user message and carries no tool results."""
 

@@ -1,0 +1,67 @@
+"""Read a request body strictly, so that one key never stands for two requests."""
+
+import json
+import math
+from decimal import Decimal
+
+import jiter
+import msgspec
+
+from askonce.core.errors import RequestError
+from askonce.protocols.base import Json
+from askonce.protocols.canonical import EXACT_FLOATS
+
+MOST_NESTING = 200
+"""Where jiter stops."""
+
+
+def parse(data: bytes) -> Json | None:
+    """None for a body that the upstream may well accept, but that has no single meaning to key."""
+    try:
+        # jiter alone finds duplicate keys; msgspec alone shows a number's digits before rounding it.
+        jiter.from_json(data, catch_duplicate_keys=True, allow_inf_nan=False, cache_mode="keys")
+        return _as_object(_decode(data))
+    except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
+        if str(error).startswith("recursion limit"):
+            raise _too_deep() from None
+    loose(data)
+    return None
+
+
+def loose(data: bytes) -> Json:
+    """Read as a lenient upstream would. Good for routing, never for a key."""
+    try:
+        body = _as_object(json.loads(data, parse_int=_short_integer))
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise RequestError(400, "invalid_json", f"The request body is not valid JSON: {error}") from None
+    if isinstance(model := body.get("model"), str):
+        body["model"] = model.encode(errors="replace").decode()
+    return body
+
+
+def _as_object(value: object) -> Json:
+    if not isinstance(value, dict):
+        raise RequestError(400, "invalid_json", "The request body must be a JSON object.")
+    return value
+
+
+def _too_deep() -> RequestError:
+    return RequestError(400, "too_deep", f"The request body is nested more than {MOST_NESTING} levels deep.")
+
+
+def _short_integer(digits: str) -> int | float:
+    return int(digits) if len(digits) < 100 else float(digits)
+
+
+def _distinct_float(text: str) -> float:
+    number = float(text)
+    if 0 < abs(number) < EXACT_FLOATS:
+        return number
+    if math.isinf(number) or Decimal(text) != Decimal(repr(number)):
+        raise ValueError("a float cannot tell this number from its neighbours")
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_distinct_float).decode

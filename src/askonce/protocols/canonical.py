@@ -1,0 +1,104 @@
+"""The one spelling of a request body that its key is made from."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Final
+
+import msgspec
+
+from askonce.protocols.base import Json
+from askonce.settings.rules import Rules
+
+Shape = dict[str, Any]
+"""A known object, whose key order means nothing.
+
+It maps a field to EXEMPT, to the shape of the object there, or to a list of the one shape of the items
+there. A field that it does not name is kept exactly, inner order included.
+"""
+
+EXEMPT: Final = object()
+FLAT: Shape = {}
+EXACT_FLOATS = 2**53
+
+encode = msgspec.json.Encoder().encode
+_may_hold_whole_float = re.compile(rb"\.0[,\]}]").search
+
+
+def normalise(body: Json, shape: Shape, rules: Rules) -> Json:
+    """Shares unchanged parts with the body, and changes nothing in it."""
+    for path in rules.ignore_fields:
+        body = _edit(body, path.split("."), lambda _: EXEMPT)
+    for path, width in rules.time_buckets.items():
+        body = _edit(body, path.split("."), partial(_bucket, width))
+    return _arrange(body, shape)
+
+
+def spell(value: object) -> bytes:
+    data = encode(value)
+    # Cheaper than walking every schema in Python for the rare 1.0 in one.
+    return encode(_decode_whole(data)) if _may_hold_whole_float(data) else data
+
+
+def _whole(number: float) -> int | float:
+    return int(number) if number.is_integer() and abs(number) < EXACT_FLOATS else number
+
+
+_decode_whole = msgspec.json.Decoder(float_hook=lambda text: _whole(float(text))).decode
+
+
+def _arrange(value: Json, shape: Shape) -> Json:
+    arranged = {}
+    for name in sorted(value):
+        inner = shape.get(name)
+        if inner is EXEMPT:
+            continue
+        field = value[name]
+        kind = type(field)
+        if kind is float:
+            field = _whole(field)
+        elif kind is type(inner) and inner is not None:
+            field = _arrange(field, inner) if kind is dict else _arrange_each(field, inner[0])
+        arranged[name] = field
+    return arranged
+
+
+def _arrange_each(items: list[Any], shape: Shape) -> list[Any]:
+    arranged = []
+    for item in items:
+        if type(item) is dict:
+            # Long histories are nearly all plain messages.
+            if len(item) == 2 and "role" in item and type(content := item.get("content")) is str:
+                item = {"content": content, "role": item["role"]}
+            else:
+                item = _arrange(item, shape)
+        arranged.append(item)
+    return arranged
+
+
+def _edit(value: Any, path: list[str], change: Callable[[Any], Any]) -> Any:
+    if not path:
+        return change(value)
+    step, rest = path[0], path[1:]
+
+    def visit(name: object, item: Any) -> Any:
+        return _edit(item, rest, change) if step in ("*", str(name)) else item
+
+    if isinstance(value, dict):
+        return {name: kept for name, item in value.items() if (kept := visit(name, item)) is not EXEMPT}
+    if isinstance(value, list):
+        return [kept for place, item in enumerate(value) if (kept := visit(place, item)) is not EXEMPT]
+    return value
+
+
+def _bucket(width: float, value: Any) -> list[Any]:
+    """Tagged, so that no value that a caller sends can pass for a bucket."""
+    try:
+        if type(value) in (int, float):
+            return ["unix", value // width]
+        moment = datetime.fromisoformat(value)
+        # The same instant in another zone may be another day.
+        return [moment.strftime("iso%z"), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() // width]
+    except (TypeError, ValueError, OverflowError):
+        return ["other", value]

@@ -1,0 +1,127 @@
+"""POST /v1/chat/completions."""
+
+from typing import Any
+
+from askonce.core.outcome import Reason, Usage
+from askonce.protocols import reuse, shapes
+from askonce.protocols.base import Json, Question
+from askonce.protocols.choices import ChoicesApi, keep_unknown, stop_of
+from askonce.protocols.folding import Fold
+from askonce.protocols.judging import Ending
+from askonce.protocols.question import last_question
+from askonce.settings.rules import Rules
+
+_REASONING = ("reasoning_content", "reasoning")
+_TEXTS = frozenset({"content", "refusal", *_REASONING})
+
+
+class Chat(ChoicesApi):
+    name = "chat"
+    path = "/chat/completions"
+    shape = shapes.CHAT
+    document_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+    id_prefix = "chatcmpl-"
+    said = "delta"
+
+    def bypass(self, body: Json, rules: Rules) -> Reason | None:
+        if reuse.is_zero(body.get("max_tokens")) or reuse.is_zero(body.get("max_completion_tokens")):
+            return Reason.PREWARM
+        messages = reuse.structured(body.get("messages"))
+        if any(reuse.field(message.get("audio"), "id") for message in messages):
+            return Reason.SERVER_STATE
+        return reuse.media_bypass(messages, rules)
+
+    def question(self, body: Json) -> Question | None:
+        return last_question(body, "messages")
+
+    def endings(self, document: Json) -> list[Ending]:
+        return [_ending(choice) for choice in document["choices"]]
+
+    def fold_said(self, fold: Fold, choice: Json, pieces: list[Any]) -> None:
+        message: Json = {"role": "assistant", "content": None}
+        texts: dict[str, list[str]] = {}
+        calls: dict[object, Json] = {}
+        for delta in pieces:
+            for name, value in delta.items():
+                if value is None:
+                    message.setdefault(name, None)
+                elif name in _TEXTS and type(value) is str:
+                    texts.setdefault(name, []).append(value)
+                elif name == "role":
+                    message[name] = value
+                elif name == "tool_calls":
+                    for piece in value:
+                        _fold_call(fold, calls, piece)
+                elif name == "function_call":
+                    message[name] = _fold_function(fold, message.get(name) or {}, value)
+                else:
+                    keep_unknown(fold, message, name, value, may_repeat=False)
+        for name, parts in texts.items():
+            fold.whole &= message.get(name) is None
+            message[name] = "".join(parts)
+        if calls:
+            message["tool_calls"] = list(calls.values())
+            fold.ordinary &= list(calls) == list(range(len(calls)))
+        choice["message"] = message
+
+    def unfold_said(self, choice: Json) -> tuple[Json, Json]:
+        message = choice.pop("message")
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
+        return message, {}
+
+    def opening(self, blank: Json, said: Json) -> list[Json]:
+        """Clients expect the role first, and take the first content as the end of the reasoning."""
+        deltas = [{"role": said.pop("role", "assistant")}]
+        if thoughts := {name: said.pop(name) for name in _REASONING if said.get(name)}:
+            deltas.append(thoughts)
+        return [{**blank, "delta": delta} for delta in deltas]
+
+    def text_place(self, choice: Json) -> tuple[Json, str] | None:
+        delta = choice.get("delta") or {}
+        names = [name for name, value in delta.items() if value is not None]
+        if len(names) == 1 and names[0] in _TEXTS and type(delta[names[0]]) is str:
+            return delta, names[0]
+        return None
+
+    def compose(self, text: str, model: str, usage: Usage) -> bytes:
+        return self.composed({"message": {"role": "assistant", "content": text}}, model, usage)
+
+
+def _ending(choice: Json) -> Ending:
+    message = choice["message"]
+    calls = [call.get("function") or call.get("custom") or {} for call in message.get("tool_calls") or ()]
+    if message.get("function_call"):
+        calls.append(message["function_call"])
+    stop = stop_of(choice)
+    if message.get("refusal") and stop not in (Reason.CUT, Reason.ERROR):
+        stop = Reason.REFUSAL
+    content = message.get("content")
+    return Ending(stop, content if type(content) is str else "", [call.get("name", "") for call in calls])
+
+
+def _fold_call(fold: Fold, calls: dict[object, Json], piece: Json) -> None:
+    index = piece.get("index")
+    held = calls.get(index)
+    # Some servers send whole calls with no index, or all with the same one.
+    if index is None or (held and piece.get("id") and held.get("id") not in (None, piece["id"])):
+        fold.whole &= index is None and bool(piece.get("id"))
+        index = object()
+    call = calls.setdefault(index, {})
+    for name, value in piece.items():
+        if name in ("function", "custom") and value is not None:
+            call[name] = _fold_function(fold, call.get(name) or {}, value)
+        elif name in ("id", "type"):
+            call[name] = call.get(name) or value
+        elif name != "index":
+            keep_unknown(fold, call, name, value, may_repeat=False)
+
+
+def _fold_function(fold: Fold, function: Json, piece: Json) -> Json:
+    for name, value in piece.items():
+        if name in ("name", "arguments", "input") and type(value) is str:
+            function[name] = (function.get(name) or "") + value
+        else:
+            keep_unknown(fold, function, name, value, may_repeat=False)
+    return function

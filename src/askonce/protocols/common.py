@@ -1,0 +1,216 @@
+"""The steps that every API takes alike; each API's own file fills in its shapes."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import msgspec
+
+from askonce.core.outcome import Reason, Usage
+from askonce.protocols import canonical, ids, reuse, sse
+from askonce.protocols.base import PLAIN, Answer, Form, Json, Question, Reading, Verdict
+from askonce.protocols.canonical import Shape, encode
+from askonce.protocols.folding import Fold
+from askonce.protocols.judging import UNREADABLE, Ending, decode, flaw_of, openai_usage
+from askonce.settings.rules import Rules
+
+decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_MALFORMED = Verdict(None, Reason.MALFORMED)
+
+
+class DocumentApi(ABC):
+    """An API as far as its plain form goes."""
+
+    name: str
+    path: str
+    shape: ClassVar[Shape]
+
+    @abstractmethod
+    def read(self, body: Json, rules: Rules) -> Reading: ...
+
+    def parts(self, body: Json, rules: Rules) -> Json:
+        return canonical.normalise(body, self.shape, rules)
+
+    def identity(self, body: Json, rules: Rules) -> bytes:
+        return canonical.spell(self.parts(body, rules))
+
+    def question(self, body: Json) -> Question | None:
+        return None
+
+    def render(self, answer: Answer, form: Form) -> list[bytes] | None:
+        if form.stream or answer.document is None:
+            return None
+        if not answer.id:
+            return [answer.document]
+        return ids.cut(encode({**decode_fields(answer.document), "id": ids.SLOT}))
+
+    def fresh_id(self, original: str) -> bytes:
+        return ids.fresh(original)
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
+            status, "server_error" if status >= 500 else "invalid_request_error"
+        )
+        return encode({"error": {"message": printable(message), "type": kind, "param": None, "code": code}})
+
+
+def printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+class GeneratingApi(DocumentApi):
+    """An API whose answers are sampled and can be streamed."""
+
+    terminal_words: ClassVar[tuple[bytes, ...]]
+
+    @abstractmethod
+    def bypass(self, body: Json, rules: Rules) -> Reason | None: ...
+
+    @abstractmethod
+    def endings(self, document: Json) -> list[Ending]: ...
+
+    @abstractmethod
+    def is_terminal(self, data: bytes) -> bool: ...
+
+    @abstractmethod
+    def fold(self, events: list[Json]) -> Fold:
+        """Leaves the events as they are."""
+
+    @abstractmethod
+    def unfold(self, document: Json, form: Form) -> list[Json] | None: ...
+
+    @abstractmethod
+    def condense(self, events: list[Json]) -> list[Json]:
+        """The same events with their deltas joined."""
+
+    @abstractmethod
+    def id_holder(self, event: Json) -> Json | None:
+        """The object in this event whose `id` is the response's."""
+
+    def frame(self, events: list[Json]) -> bytes:
+        return sse.write(sse.Event(event["type"].encode(), encode(event)) for event in events)
+
+    def unframe(self, events: list[sse.Event]) -> list[Json]:
+        return [decode(event.data) for event in events]
+
+    def usage(self, document: Json) -> Usage:
+        return openai_usage(document)
+
+    def offers_tools(self, body: Json) -> bool:
+        return bool(body.get("tools") or body.get("functions"))
+
+    def keeps_id(self, body: Json) -> bool:
+        return False
+
+    def read(self, body: Json, rules: Rules) -> Reading:
+        form = reuse.form_of(body)
+        return Reading(
+            model=reuse.model_of(body),
+            form=form or PLAIN,
+            sampled=reuse.is_sampled(body),
+            bypass=(reuse.common_bypass(body) or self.bypass(body, rules)) if form else Reason.AMBIGUOUS,
+            offers_tools=self.offers_tools(body),
+            keeps_id=self.keeps_id(body),
+        )
+
+    def judge(self, document: bytes, rules: Rules) -> Verdict:
+        try:
+            return self._verdict(decode(document), rules, Answer(document))
+        except UNREADABLE:
+            return _MALFORMED
+
+    def folder(self, form: Form) -> "StreamFolder":
+        return StreamFolder(self, form)
+
+    def judge_stream(self, raw: list[sse.Event], finished: bool, form: Form, rules: Rules) -> Verdict:
+        if any(event.name == b"error" for event in raw):
+            return Verdict(None, Reason.ERROR)
+        try:
+            events = self.unframe(raw)
+            if any(event.get("error") or event.get("type") == "error" for event in events):
+                return Verdict(None, Reason.ERROR)
+            if not finished:
+                return Verdict(None, Reason.CUT)
+            fold = self.fold(events)
+            document = encode(fold.document) if fold.whole else None
+            verdict = self._verdict(fold.document, rules, Answer(document, form=form))
+            if verdict.answer is None or self.replays_itself(fold, form):
+                return verdict
+            answer = msgspec.structs.replace(verdict.answer, stream=self.frame(self.condense(events)))
+            return Verdict(answer, verdict.flaw, verdict.usage)
+        except UNREADABLE:
+            return _MALFORMED
+
+    def replays_itself(self, fold: Fold, form: Form) -> bool:
+        return fold.whole and fold.ordinary and not form.options
+
+    def _verdict(self, document: Json, rules: Rules, bare: Answer) -> Verdict:
+        usage = self.usage(document)
+        if document.get("error"):
+            return Verdict(None, Reason.ERROR, usage)
+        endings = self.endings(document)
+        flaw = flaw_of(endings, rules) if endings else Reason.MALFORMED
+        if flaw in (Reason.ERROR, Reason.CUT, Reason.MALFORMED):
+            return Verdict(None, flaw, usage)
+        id, model = ids.usable(document.get("id")), reuse.model_of(document)
+        return Verdict(Answer(bare.document, None, bare.form, id, model, usage), flaw, usage)
+
+    def render(self, answer: Answer, form: Form) -> list[bytes] | None:
+        if not form.stream:
+            return super().render(answer, form)
+        try:
+            events = self._events(answer, form)
+            if events is None:
+                return None
+            for event in events if answer.id else ():
+                if (holder := self.id_holder(event)) and holder.get("id"):
+                    holder["id"] = ids.SLOT
+                if event.get("response_id") == answer.id:
+                    event["response_id"] = ids.SLOT
+            return ids.cut(self.frame(events))
+        except UNREADABLE:
+            return None
+
+    def _events(self, answer: Answer, form: Form) -> list[Json] | None:
+        if answer.stream is not None and form == answer.form:
+            return self.unframe(sse.parse(answer.stream))
+        if answer.document is None or form.options:
+            return None
+        return self.unfold(decode(answer.document), form)
+
+    def text(self, answer: Answer) -> str | None:
+        if answer.document is None:
+            document = self.fold(self.unframe(sse.parse(answer.stream or b""))).document
+        else:
+            document = decode(answer.document)
+        first, *others = self.endings(document)
+        return None if others or first.tools else first.text or None
+
+
+class StreamFolder:
+    def __init__(self, api: GeneratingApi, form: Form) -> None:
+        self._api = api
+        self._form = form
+        self._reader = sse.Reader(api.terminal_words, api.is_terminal)
+
+    def feed(self, chunk: bytes) -> bool:
+        return self._reader.feed(chunk)
+
+    def verdict(self, rules: Rules) -> Verdict:
+        events = self._reader.events()
+        return self._api.judge_stream(events, self._reader.finished, self._form, rules)
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+_decode_typed = msgspec.json.Decoder(_Typed).decode
+
+
+def is_typed(data: bytes, kinds: tuple[bytes, ...]) -> bool:
+    if not any(kind in data for kind in kinds):
+        return False
+    try:
+        return _decode_typed(data).type.encode() in kinds
+    except UNREADABLE:
+        return False

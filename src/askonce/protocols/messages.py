@@ -1,0 +1,121 @@
+"""POST /v1/messages, Anthropic's API."""
+
+from askonce.core.outcome import Reason, Usage
+from askonce.protocols import ids, message_events, reuse, shapes
+from askonce.protocols.base import Form, Json, Question
+from askonce.protocols.canonical import encode
+from askonce.protocols.common import GeneratingApi, is_typed, printable
+from askonce.protocols.folding import Fold, join_deltas
+from askonce.protocols.judging import Ending, count
+from askonce.protocols.question import last_question
+from askonce.settings.rules import Rules
+
+_STOPS: dict[str | None, Reason | None] = {
+    "end_turn": None,
+    "stop_sequence": None,
+    "max_tokens": Reason.LENGTH,
+    "model_context_window_exceeded": Reason.LENGTH,
+    "tool_use": Reason.TOOL_CALL,
+    "refusal": Reason.REFUSAL,
+    None: Reason.CUT,
+}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
+
+
+class Messages(GeneratingApi):
+    name = "messages"
+    path = "/messages"
+    shape = shapes.MESSAGES
+    terminal_words = (b"message_stop",)
+
+    def bypass(self, body: Json, rules: Rules) -> Reason | None:
+        if reuse.is_zero(body.get("max_tokens")):
+            return Reason.PREWARM
+        messages = reuse.structured(body.get("messages"))
+        for added in _added_tools(messages):
+            if str(reuse.field(added, "type")).startswith("mcp") or reuse.any_hosted(_definitions(added)):
+                return Reason.HOSTED_TOOL
+        return reuse.media_bypass(messages, rules)
+
+    def offers_tools(self, body: Json) -> bool:
+        return super().offers_tools(body) or bool(_added_tools(reuse.structured(body.get("messages"))))
+
+    def question(self, body: Json) -> Question | None:
+        return last_question(body, "messages")
+
+    def endings(self, document: Json) -> list[Ending]:
+        blocks = document["content"]
+        if type(blocks) is not list:
+            return []
+        stop = _STOPS.get(document.get("stop_reason"), Reason.UNKNOWN_FINISH)
+        if stop is not Reason.CUT and any(block["type"].endswith("_tool_use") for block in blocks):
+            stop = Reason.HOSTED_TOOL
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        return [Ending(stop, text, [block["name"] for block in blocks if block["type"] == "tool_use"])]
+
+    def usage(self, document: Json) -> Usage:
+        new, written, cached, completion = (
+            count(reuse.field(document.get("usage"), f"{name}_tokens"))
+            for name in ("input", "cache_creation_input", "cache_read_input", "output")
+        )
+        return Usage(None if new is None else new + (written or 0) + (cached or 0), completion, cached)
+
+    def is_terminal(self, data: bytes) -> bool:
+        return is_typed(data, self.terminal_words)
+
+    def fold(self, events: list[Json]) -> Fold:
+        return message_events.fold(events)
+
+    def unfold(self, document: Json, form: Form) -> list[Json]:
+        return message_events.unfold(document)
+
+    def condense(self, events: list[Json]) -> list[Json]:
+        return join_deltas([event for event in events if event["type"] != "ping"], message_events.text_place)
+
+    def id_holder(self, event: Json) -> Json | None:
+        return event["message"] if event["type"] == "message_start" else None
+
+    def compose(self, text: str, model: str, usage: Usage) -> bytes:
+        counts = {
+            "input_tokens": max(0, (usage.prompt or 0) - (usage.cached or 0)),
+            "output_tokens": usage.completion or 0,
+        }
+        if usage.cached is not None:
+            counts["cache_read_input_tokens"] = usage.cached
+        return encode(
+            {
+                "id": ids.fresh("msg_").decode(),
+                "type": "message",
+                "role": "assistant",
+                "model": model,
+                "content": [{"type": "text", "text": text}],
+                "stop_reason": "end_turn",
+                "stop_sequence": None,
+                "usage": counts,
+            }
+        )
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return encode({"type": "error", "error": {"type": kind, "message": printable(message), "code": code}})
+
+
+def _added_tools(messages: list[Json]) -> list[object]:
+    """Tools can be brought in part of the way through a conversation."""
+    return [
+        block.get("tool")
+        for message in messages
+        for block in reuse.objects(message.get("content"))
+        if block.get("type") == "tool_addition"
+    ]
+
+
+def _definitions(added: object) -> list[object]:
+    return [reuse.field(added, "definition")]

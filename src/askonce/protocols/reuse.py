@@ -1,0 +1,155 @@
+"""What in a request rules out reuse. Bodies come straight from callers, so no type is taken for granted."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from askonce.core.outcome import Reason
+from askonce.protocols.base import PLAIN, Form, Json
+from askonce.protocols.canonical import spell
+from askonce.settings.rules import Rules
+
+_STATE_FIELDS = frozenset(
+    {
+        "background",
+        "container",
+        "conversation",
+        "conversation_id",
+        "fallback_credit_token",
+        "previous_response_id",
+        "resumption",
+        "thread",
+    }
+)
+_HOSTED_FIELDS = frozenset(
+    {
+        "data_sources",
+        "enable_search",
+        "mcp_servers",
+        "multi_agent",
+        "plugins",
+        "search_parameters",
+        "web_search_options",
+    }
+)
+_searches = re.compile(r"-search-(preview|api)|:online$|(^|/)sonar(-|$)|^(groq/)?compound(-|$)").search
+_CLIENT_TOOLS = (None, "function", "custom", "apply_patch", "computer", "computer_use_preview", "local_shell")
+_is_dated_client_tool = re.compile(r"(bash|computer|memory|text_editor)_\d+").fullmatch
+_MEDIA_HOLDERS = frozenset(
+    {"audio", "content", "file", "frames", "image", "input_audio", "input_video", "output", "source", "video"}
+)
+_MEDIA_VALUES = frozenset({"audio", "data", "file_data", "image", "video"})
+_FETCHED_ALREADY = ("web_search_result", "web_fetch_result")
+_STREAM, _STREAM_WITH_USAGE = Form(stream=True), Form(stream=True, usage=True)
+
+
+def objects(value: object) -> Iterator[Json]:
+    return (item for item in value if type(item) is dict) if type(value) is list else iter(())
+
+
+def field(value: object, name: str) -> Any:
+    return value.get(name) if type(value) is dict else None
+
+
+def model_of(body: Json) -> str:
+    return model if type(model := body.get("model")) is str else ""
+
+
+def form_of(body: Json) -> Form | None:
+    """None where upstreams would disagree on whether to stream."""
+    stream, options = body.get("stream"), body.get("stream_options")
+    if stream is None or stream is False:
+        return PLAIN
+    if stream is not True or not isinstance(options, dict | None):
+        return None
+    if not options:
+        return _STREAM
+    usage = options.get("include_usage")
+    if not isinstance(usage, bool | None):
+        return None
+    others = sorted(
+        item for item in options.items() if item[0] not in ("include_usage", "include_obfuscation")
+    )
+    if others:
+        return Form(stream=True, usage=bool(usage), options=spell(others))
+    return _STREAM_WITH_USAGE if usage else _STREAM
+
+
+def is_sampled(body: Json) -> bool:
+    temperature, seed = body.get("temperature"), body.get("seed")
+    greedy = _is_number(temperature) and temperature <= 0  # type: ignore[operator]
+    return not (greedy or (_is_number(seed) and seed >= 0))  # type: ignore[operator]
+
+
+def is_zero(value: object) -> bool:
+    return _is_number(value) and value == 0
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or type(value) is float
+
+
+def common_bypass(body: Json) -> Reason | None:
+    """Compatible servers borrow each other's fields, so these count on every API."""
+    if _sets_any(body, _HOSTED_FIELDS) or any_hosted(body.get("tools")) or _searches(model_of(body)):
+        return Reason.HOSTED_TOOL
+    cache_options = body.get("prompt_cache_options")
+    if (
+        _sets_any(body, _STATE_FIELDS)
+        or field(cache_options, "comparison_response_id")
+        or field(body.get("diagnostics"), "previous_message_id")
+    ):
+        return Reason.SERVER_STATE
+    return Reason.PREWARM if field(cache_options, "prewarm") else None
+
+
+def _sets_any(body: Json, names: frozenset[str]) -> bool:
+    # An empty object switches a feature on with its defaults.
+    return not names.isdisjoint(body) and any(body.get(name) not in (None, False, []) for name in names)
+
+
+def any_hosted(tools: object) -> bool:
+    """A kind of tool that is not known to run in the client is taken to be hosted."""
+    return bool(tools) and not all(_runs_in_client(tool) for tool in objects(tools))
+
+
+def _runs_in_client(tool: Json) -> bool:
+    kind = tool.get("type")
+    if kind == "namespace":
+        return not any_hosted(tool.get("tools"))
+    if kind == "shell":
+        return bool(field(tool.get("environment"), "type") == "local")
+    if kind == "tool_search":
+        return tool.get("execution") == "client"
+    if kind is None:
+        return "name" in tool or "function" in tool
+    return kind in _CLIENT_TOOLS or (type(kind) is str and _is_dated_client_tool(kind) is not None)
+
+
+def structured(messages: object) -> list[Json]:
+    """The messages that are more than a role and a string, and so need a closer look."""
+    if type(messages) is not list:
+        return []
+    return [m for m in messages if type(m) is dict and (len(m) != 2 or type(m.get("content")) is not str)]
+
+
+def media_bypass(messages: list[Json], rules: Rules) -> Reason | None:
+    return Reason.REMOTE_MEDIA if not rules.allow_remote_media and _points_elsewhere(messages) else None
+
+
+def _points_elsewhere(value: object) -> bool:
+    if type(value) is list:
+        return any(map(_points_elsewhere, value))
+    if type(value) is not dict or value.get("type") in _FETCHED_ALREADY:
+        return False
+    for name, inner in value.items():
+        is_link = name == "url" or name.endswith("_url")
+        if type(inner) is not str:
+            if (is_link or name in _MEDIA_HOLDERS) and _points_elsewhere(inner):
+                return True
+        elif is_link or name in ("file_id", "file_uri"):
+            if not inner.startswith("data:"):
+                return True
+        elif name in _MEDIA_VALUES and "://" in inner[:12] and value.get("type") != "text":
+            return True
+    return False

@@ -1,0 +1,95 @@
+"""Server-sent events: find them in bytes cut anywhere, and write them."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class Event(NamedTuple):
+    name: bytes
+    data: bytes
+
+
+class Reader:
+    """Only collects bytes until a word of the terminal event goes by, since it runs before each forward."""
+
+    def __init__(self, words: tuple[bytes, ...], is_terminal: Callable[[bytes], bool]) -> None:
+        self._words = words
+        self._overlap = max(map(len, words))
+        self._is_terminal = is_terminal
+        self._unread = bytearray()
+        self._alert = False
+        self._events: list[Event] = []
+        self.finished = False
+
+    def feed(self, chunk: bytes) -> bool:
+        if self.finished:
+            return True
+        start = max(0, len(self._unread) - self._overlap)
+        self._unread += chunk
+        if self._alert or self._mentions_end(start):
+            self._alert = True
+            if b"}" in chunk or b"]" in chunk:
+                self._read()
+        return self.finished
+
+    def events(self) -> list[Event]:
+        """All of them, up to and including the terminal one."""
+        if not self.finished:
+            self._read()
+        return self._events
+
+    def _mentions_end(self, start: int) -> bool:
+        find = self._unread.find
+        return any(find(word, start) >= 0 for word in self._words)
+
+    def _read(self) -> None:
+        data = bytes(self._unread)
+        ends_in_return = data.endswith(b"\r")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *blocks, rest = data.split(b"\n\n")
+        for block in blocks:
+            if event := _event(block):
+                self._events.append(event)
+                if self._ends(event):
+                    return
+        # Some clients act on a data line without waiting for the blank one after it.
+        if (event := _event(rest)) and self._ends(event):
+            self._events.append(event)
+            return
+        # A final CR may be half of a CRLF.
+        self._unread[:] = rest[:-1] + b"\r" if ends_in_return and rest else rest
+        self._alert = self._mentions_end(0)
+
+    def _ends(self, event: Event) -> bool:
+        self.finished = self._is_terminal(event.data)
+        return self.finished
+
+
+def _event(block: bytes) -> Event | None:
+    if block.startswith(b"data: ") and b"\n" not in block:
+        return Event(b"", block[6:]) if len(block) > 6 else None
+    name, lines = b"", []
+    for line in block.removeprefix(_BOM).split(b"\n"):
+        label, _, value = line.partition(b":")
+        if label == b"data":
+            lines.append(value.removeprefix(b" "))
+        elif label == b"event":
+            name = value.removeprefix(b" ")
+        elif label == b"error":  # as llama.cpp has written it
+            return Event(b"error", value)
+    data = b"\n".join(lines)
+    return Event(name, data) if data or name == b"error" else None
+
+
+def parse(stream: bytes) -> list[Event]:
+    """The events of a stream that `write` made."""
+    return [event for block in stream.split(b"\n\n") if (event := _event(block))]
+
+
+def write(events: Iterable[Event]) -> bytes:
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % (name, data) if name else b"data: %b\n\n" % data for name, data in events
+    )
