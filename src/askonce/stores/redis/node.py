@@ -1,0 +1,91 @@
+"""One server behind its breaker."""
+
+import ssl
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from askonce.core.errors import StoreError
+from askonce.runtime.base import Runtime
+from askonce.stores.redis.location import Address, Location
+from askonce.stores.redis.wires import Command, open_wire
+
+
+class Silent(StoreError):
+    """The server let a call run out of time."""
+
+
+class Denied(StoreError):
+    """Trying again will not help: the settings do not fit the server."""
+
+
+class Refused(StoreError):
+    """The server answered a command with an error."""
+
+
+def explain(address: Address, error: Exception) -> StoreError:
+    # Redis quotes the arguments of a command that it does not know, and they may be secret.
+    said = str(error).partition(", with args")[0]
+    code = getattr(error, "status_code", None) or ""
+    said = said if said.startswith(code) else f"{code} {said}"
+    if isinstance(error, redis.TimeoutError):
+        return Silent(f"Redis at {address} does not answer")
+    if isinstance(error, redis.AuthenticationError):
+        return Denied(f"Redis at {address} refuses the user name or password")
+    if isinstance(error.__cause__ or error.__context__, ssl.SSLCertVerificationError):
+        return Denied(f"Redis at {address} has a certificate that is not trusted; see ssl_ca_certs: {said}")
+    kind = Refused if isinstance(error, redis.ResponseError) else StoreError
+    return kind(f"Redis at {address}: {said}")
+
+
+class Node:
+    """While the breaker is open, calls fail at once. Only a background probe waits for the server."""
+
+    def __init__(
+        self, address: Address, location: Location, options: Mapping[str, Any], runtime: Runtime
+    ) -> None:
+        self.address = address
+        self.suspected = False
+        self._runtime = runtime
+        options = {**options, **address._asdict()}
+        self._wire = open_wire(options, location.tls, location.patience, runtime.blocking)
+        self._closed = False
+
+    async def exchange(self, commands: Sequence[Command]) -> list[Any]:
+        if self.suspected:
+            raise StoreError(f"Redis at {self.address} does not answer")
+        try:
+            return await self._wire.exchange(commands)
+        except (redis.RedisError, OSError, UnicodeError) as error:
+            failure = explain(self.address, error)
+        if isinstance(failure, Silent):
+            self.suspect()
+        raise failure
+
+    async def call(self, *command: str | bytes | int) -> Any:
+        (reply,) = await self.exchange([command])
+        if isinstance(reply, Exception):
+            raise explain(self.address, reply)
+        return reply
+
+    def suspect(self) -> None:
+        if not self.suspected:
+            self.suspected = True
+            self._runtime.spawn(self._probe())
+
+    async def _probe(self) -> None:
+        try:
+            # A prompt failure closes the breaker too: it holds nobody up.
+            with suppress(redis.RedisError, OSError):
+                while not self._closed:
+                    with suppress(redis.TimeoutError):
+                        await self._wire.exchange([("PING",)])
+                        return
+        finally:
+            self.suspected = False
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._wire.close()

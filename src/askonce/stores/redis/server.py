@@ -1,0 +1,121 @@
+"""A Redis deployment as one thing to send commands to, from either runtime, with the breaker."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from redis import exceptions
+
+from askonce.core.errors import StoreError
+from askonce.runtime.base import Runtime
+from askonce.stores.redis.location import Address, Location
+from askonce.stores.redis.node import Node, Silent, explain
+from askonce.stores.redis.topology import Topology
+from askonce.stores.redis.wires import Command
+
+Argument = str | bytes | int | float
+Routed = tuple[str, Command]
+"""A command, after the key that decides where it goes."""
+
+_MOST_DETOURS = 4
+_SCRIPTS: dict[Argument, str] = {}
+
+
+class Script:
+    """Lua that runs atomically. All its keys must share a hash tag."""
+
+    def __init__(self, source: str, even_when_full: bool = False) -> None:
+        source = f"#!lua{' flags=allow-oom' if even_when_full else ''}\n{source}"
+        self._digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+        _SCRIPTS[self._digest] = source
+
+    def __call__(self, keys: Sequence[str], *arguments: Argument) -> Routed:
+        return keys[0], ("EVALSHA", self._digest, len(keys), *keys, *arguments)
+
+
+class Server:
+    """Replies are as RESP2 gives them. Every failure is a StoreError; an error reply is a Refused."""
+
+    def __init__(self, location: Location, runtime: Runtime) -> None:
+        self.location = location
+        self._runtime = runtime
+        self._process = os.getpid()
+        self._topology = Topology(location, runtime)
+
+    async def call(self, name: str, key: str, *arguments: Argument) -> Any:
+        return await self.run((key, (name, key, *arguments)))
+
+    async def run(self, routed: Routed) -> Any:
+        return (await self.batch([routed]))[0]
+
+    async def batch(self, commands: Sequence[Routed]) -> list[Any]:
+        """One round trip to each server concerned. Not atomic."""
+        topology = await self._ready()
+        places: dict[Node, list[int]] = {}
+        for index, (key, _) in enumerate(commands):
+            places.setdefault(topology.holder(key), []).append(index)
+        replies: list[Any] = [None] * len(commands)
+        for node, indexes in places.items():
+            try:
+                answers = await self._exchange(node, [commands[index][1] for index in indexes])
+            except StoreError:
+                await topology.doubt()
+                if node in topology.primaries or node.suspected:
+                    raise
+                answers = await self.batch([commands[index] for index in indexes])
+            for index, answer in zip(indexes, answers, strict=True):
+                failed = isinstance(answer, Exception)
+                replies[index] = await self._detour(node, commands[index], answer) if failed else answer
+        return replies
+
+    async def primaries(self) -> list[Node]:
+        return (await self._ready()).primaries
+
+    async def survey(self) -> None:
+        """Learn the layout now, however many informants have to be tried."""
+        await self._topology.survey()
+
+    async def _ready(self) -> Topology:
+        if self._process != os.getpid():
+            # A forked child must not read its parent's replies.
+            self._process, self._topology = os.getpid(), Topology(self.location, self._runtime)
+        await self._topology.ready()
+        return self._topology
+
+    async def _exchange(self, node: Node, commands: Sequence[Command]) -> list[Any]:
+        try:
+            return await node.exchange(commands)
+        except Silent:
+            # Or one request would wait for each frozen server in turn. Sound ones pass their probe at once.
+            for other in self._topology.primaries:
+                other.suspect()
+            raise
+
+    async def _detour(self, node: Node, routed: Routed, reply: Any) -> Any:
+        """Follow an error reply that says how to succeed."""
+        key, command = routed
+        preface: list[Command] = []
+        for _ in range(_MOST_DETOURS):
+            if isinstance(reply, exceptions.NoScriptError):
+                command = ("EVAL", _SCRIPTS[command[1]], *command[2:])
+            elif isinstance(reply, exceptions.AskError) and self.location.kind == "cluster":
+                preface = [] if isinstance(reply, exceptions.MovedError) else [("ASKING",)]
+                target = Address(reply.host or node.address.host, reply.port)
+                if not preface:
+                    await self._topology.doubt()
+                node = self._topology.node(target)
+            elif isinstance(reply, exceptions.ReadOnlyError):
+                await self._topology.doubt()
+                if (successor := self._topology.holder(key)) is node:
+                    break
+                node = successor
+            else:
+                break
+            reply = (await self._exchange(node, [*preface, command]))[-1]
+            if not isinstance(reply, Exception):
+                return reply
+        raise explain(node.address, reply)
+
+    async def close(self) -> None:
+        await self._topology.close()

@@ -1,0 +1,133 @@
+"""Which server holds which key, learned in the background from the sentinels or the cluster."""
+
+import math
+import time
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from redis.crc import key_slot
+
+from askonce.core.errors import StoreError
+from askonce.runtime.base import Runtime, Signal
+from askonce.stores.redis.location import Address, Location
+from askonce.stores.redis.node import Denied, Node, Refused
+
+_TRUSTED_SECONDS = {"standalone": math.inf, "sentinel": 0.5, "cluster": 5.0}
+"""A cluster redirects a stray command, but a primary that Sentinel has replaced goes on taking them."""
+_PAUSE_SECONDS = 0.05
+_SHARE_OF_PATIENCE = 0.1
+
+
+class Topology:
+    def __init__(self, location: Location, runtime: Runtime) -> None:
+        self._location = location
+        self._runtime = runtime
+        self._nodes: dict[Address, Node] = {}
+        self._sentinels = [
+            Node(seed, location, location.sentinel_options, runtime)
+            for seed in (location.seeds if location.kind == "sentinel" else ())
+        ]
+        self._ranges: list[tuple[int, Node]] = []
+        """The first slot of each range, with its primary."""
+        if location.kind == "standalone":
+            self._ranges = [(0, self.node(location.seeds[0]))]
+        self._trusted_seconds = _TRUSTED_SECONDS[location.kind]
+        self._surveyed = -math.inf if location.kind != "standalone" else time.monotonic()
+        self._survey: Signal | None = None
+        self._overdue = False
+        self._failure = StoreError(f"Redis at {location.seeds[0]} does not answer")
+
+    def node(self, address: Address) -> Node:
+        return self._nodes.get(address) or self._nodes.setdefault(
+            address, Node(address, self._location, self._location.options, self._runtime)
+        )
+
+    @property
+    def primaries(self) -> list[Node]:
+        return sorted({node for _, node in self._ranges}, key=lambda node: node.address)
+
+    def holder(self, key: str) -> Node:
+        ranges = self._ranges
+        if len(ranges) == 1:
+            return ranges[0][1]
+        slot = key_slot(key.encode(errors="surrogatepass"))
+        return ranges[bisect_right(ranges, slot, key=lambda span: span[0]) - 1][1]
+
+    async def ready(self) -> None:
+        if not self._ranges or time.monotonic() - self._surveyed > self._trusted_seconds:
+            await self.doubt()
+        if not self._ranges:
+            raise type(self._failure)(*self._failure.args)
+
+    async def doubt(self) -> None:
+        """Look again. Callers wait for that briefly, and not at all once it has proved slow."""
+        if self._location.kind == "standalone":
+            return
+        survey = self._survey
+        if survey is None:
+            if time.monotonic() - self._surveyed < _PAUSE_SECONDS:
+                return
+            survey = self._survey = self._runtime.signal()
+            self._runtime.spawn(self._run(survey))
+        grace = self._location.patience * (_SHARE_OF_PATIENCE if self._ranges else 1)
+        if not self._overdue and not await survey.wait(grace):
+            self._overdue = True
+
+    async def _run(self, survey: Signal) -> None:
+        try:
+            await self.survey()
+        except StoreError as error:
+            self._failure = error
+        finally:
+            self._surveyed, self._survey = time.monotonic(), None
+            survey.set()
+
+    async def survey(self) -> None:
+        """Ask one informant after another until one knows."""
+        if self._location.kind == "standalone":
+            return None
+        failures: list[StoreError] = []
+        for informant in self._informants():
+            try:
+                ranges = await (self._ask_sentinel if self._sentinels else self._ask_cluster)(informant)
+            except Refused as error:
+                failures.append(Denied(f"{error}; is it part of a {self._location.kind} setup?"))
+            except StoreError as error:
+                failures.append(error)
+            else:
+                self._ranges = [(first, self.node(address)) for first, address in sorted(ranges)]
+                self._surveyed, self._overdue = time.monotonic(), False
+                return await self._drop_former_nodes()
+        raise next((failure for failure in failures if isinstance(failure, Denied)), failures[0])
+
+    def _informants(self) -> Sequence[Node]:
+        if self._sentinels:
+            return self._sentinels
+        nodes = [*self.primaries, *map(self.node, self._location.seeds)]
+        return list(dict.fromkeys(nodes))
+
+    async def _ask_sentinel(self, sentinel: Node) -> list[tuple[int, Address]]:
+        primary = await sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._location.service)
+        if primary is None:
+            raise Denied(f"the sentinel at {sentinel.address} does not know {self._location.service!r}")
+        return [(0, Address(primary[0].decode(), int(primary[1])))]
+
+    async def _ask_cluster(self, member: Node) -> list[tuple[int, Address]]:
+        slots = await member.call("CLUSTER", "SLOTS")
+        if not slots:
+            raise StoreError(f"the cluster at {member.address} has no slots")
+        # A member that does not know its own host name leaves it empty.
+        return [
+            (first, Address((owner[0] or b"").decode() or member.address.host, owner[1]))
+            for first, _, owner, *_ in slots
+        ]
+
+    async def _drop_former_nodes(self) -> None:
+        current = {*self._location.seeds, *(node.address for node in self.primaries)}
+        for address in self._nodes.keys() - current:
+            if former := self._nodes.pop(address, None):
+                await former.close()
+
+    async def close(self) -> None:
+        for node in [*self._nodes.values(), *self._sentinels]:
+            await node.close()

@@ -1,0 +1,275 @@
+"""What the engine relies on, held against every store under both runtimes."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from askonce.core.ledger import EVERYTHING, Change
+from askonce.runtime.aio import AsyncioRuntime
+from askonce.runtime.blocking import BlockingRuntime
+from askonce.settings.base import MEGABYTE
+from askonce.stores.base import Lease
+from tests.support.stores import SERVERS, WithoutLoop, entry, heads, open_store
+
+TENTH = bytes(MEGABYTE // 10)
+
+
+class Rig:
+    def __init__(self, kind, blocking, request, folder, namespace):
+        self.kind, self.namespace, self.opened = kind, namespace, []
+        self._place = (request, folder)
+        self._ahead = 0
+        self.runtime = (BlockingRuntime if blocking else AsyncioRuntime)(now=self.now)
+
+    def now(self):
+        return time.time() + self._ahead
+
+    def advance(self, seconds):
+        self._ahead += seconds
+
+    def open(self, namespace=None, **settings):
+        store = open_store(self.kind, *self._place, namespace or self.namespace, self.runtime, **settings)
+        self.opened.append(WithoutLoop(store) if self.runtime.blocking else store)
+        return self.opened[-1]
+
+    def pair(self):
+        """Two workers on one store."""
+        first = self.open()
+        return first, first if self.kind == "memory" else self.open()
+
+    def entry(self, key, *arguments, **options):
+        self.advance(2)
+        return entry(key, self.now(), *arguments, **options)
+
+    async def together(self, calls):
+        if not self.runtime.blocking:
+            return await asyncio.gather(*calls)
+        with ThreadPoolExecutor(8) as threads:
+            return list(threads.map(asyncio.run, calls))
+
+
+@pytest.fixture(params=["loop", "threads"])
+def blocking(request):
+    return request.param == "threads"
+
+
+@pytest.fixture(params=["memory", "sqlite", *SERVERS])
+async def rig(request, blocking, tmp_path, namespace):
+    rig = Rig(request.param, blocking, request, tmp_path, namespace)
+    yield rig
+    for store in rig.opened:
+        assert (await store.fill()).entries == len(await heads(store))
+        await store.close()
+
+
+async def until(check):
+    async with asyncio.timeout(30):
+        while not await check():
+            await asyncio.sleep(0.01)
+
+
+async def test_the_ledger_is_the_same_object_until_any_worker_changes_it(rig):
+    one, other = rig.pair()
+    first = await one.ledger()
+    assert await one.ledger() is first
+    recorded = await other.record(Change(marks=("a", "文 {b}")))
+    assert (recorded.epoch, recorded.counter) == (first.epoch, first.counter + 1)
+    assert await one.ledger() == recorded
+    markers = await one.markers(["a", "文 {b}", "never"])
+    assert markers.epoch == first.epoch
+    assert markers.values == {"a": recorded.counter, "文 {b}": recorded.counter}
+
+
+async def test_concurrent_changes_each_get_a_counter_and_are_seen_at_once(rig):
+    one, other = rig.pair()
+    start = (await one.ledger()).counter
+
+    async def change(number):
+        recorded = await one.record(Change(marks=(f"m{number}",)))
+        assert (await other.ledger()).counter >= recorded.counter
+        return recorded.counter
+
+    assert sorted(await rig.together([change(n) for n in range(24)])) == list(range(start + 1, start + 25))
+
+
+async def test_floors_only_rise_and_keep_every_digit(rig):
+    store, high = rig.open(), 2**62
+    for revision, expected in [
+        (9, 9),
+        (10, 10),
+        (9, 10),
+        (high, high),
+        (high + 1, high + 1),
+        (high, high + 1),
+    ]:
+        await store.record(Change(floors={"doc": revision}))
+        assert (await store.markers(["doc"])).values == {"doc": expected}
+
+
+async def test_ten_thousand_markers_are_read_at_once(rig):
+    store, names = rig.open(), tuple(f"m{number}" for number in range(10_000))
+    recorded = await store.record(Change(marks=names[::2]))
+    assert (await store.markers(names)).values == dict.fromkeys(names[::2], recorded.counter)
+
+
+async def test_a_change_to_outdated_notes_is_refused_whole(rig):
+    one, other = rig.pair()
+    first = await one.record(Change(notes=b"\0first"))
+    assert await other.record(Change(marks=("a",), notes=b"second", replaces=b"")) is None
+    assert await other.ledger() == first
+    assert not (await other.markers(["a"])).values
+    assert (await other.record(Change(marks=("a",)))).notes == b"\0first"
+    assert (await other.record(Change(notes=b"second", replaces=b"\0first"))).notes == b"second"
+
+
+async def test_pruning_folds_old_markers_into_the_one_that_guards_everything(rig):
+    store = rig.open()
+    await store.record(Change(marks=("old", "raised again")))
+    last_old = await store.record(Change(floors={"floor": 1000}))
+    rig.advance(100)
+    young = await store.record(Change(marks=("raised again",)))
+    expected = {EVERYTHING: last_old.counter, "raised again": young.counter}
+    await store.prune(rig.now() - 50)
+    assert (await store.markers([*expected, "old", "floor"])).values == expected
+    everything = await store.record(Change(marks=(EVERYTHING,)))
+    await store.prune(rig.now() + 1)
+    assert (await store.markers(list(expected))).values == {EVERYTHING: everything.counter}
+
+
+async def test_entries_come_back_unchanged_are_replaced_and_erased(rig):
+    one, other = rig.pair()
+    first, second, empty = rig.entry("a", bytes(range(256))), rig.entry("a", b"new"), rig.entry("b", b"")
+    assert await one.put([first, empty])
+    assert await other.get(["a", "b", "c", "}*\n"]) == {"a": first, "b": empty}
+    assert await other.put([second])
+    assert await one.get(["a"]) == {"a": second}
+    await one.erase(["a", "c"])
+    await one.scrub()
+    assert await other.get(["a", "b"]) == {"b": empty}
+    assert await other.get([]) == {}
+
+
+async def test_a_scan_sees_every_entry_that_stays_while_others_are_erased(rig):
+    store = rig.open()
+    entries = [entry(f"key{number}", rig.now()) for number in range(1200)]
+    assert await store.put(entries)
+    seen, cursor = {}, None
+    while cursor != "":
+        page = await store.scan(cursor or "")
+        assert len(page.heads) < 1200
+        seen |= page.heads
+        await store.erase(list(page.heads)[::2])
+        cursor = page.cursor
+    assert seen == {each.head.key: each.head for each in entries}
+
+
+async def test_expired_entries_are_dropped(rig):
+    store = rig.open()
+    await store.put([rig.entry("brief", life=100), rig.entry("lasting")])
+    rig.advance(200)
+    await store.tidy()
+    assert list(await heads(store)) == ["lasting"]
+
+
+async def test_the_size_limit_evicts_what_was_used_least_recently(rig):
+    store = rig.open(disk_mb=1)
+    for number in range(25):
+        assert await store.put([rig.entry(f"key{number}", TENTH)])
+        rig.advance(2)
+        store.touch("key0")
+        await store.tidy()
+    kept, fill = await heads(store), await store.fill()
+    assert {"key0", "key24"} <= kept.keys()
+    assert "key1" not in kept
+    assert 5 <= len(kept) <= 10
+    assert fill.evictions == 25 - len(kept)
+
+
+async def test_a_tenant_over_its_quota_evicts_only_itself(rig):
+    store = rig.open(disk_mb=1, tenant_mb=0.35, tenants_mb={"small": 0.05})
+    await store.put([rig.entry("quiet", TENTH, "quiet")])
+    for number in range(20):
+        assert await store.put([rig.entry(f"loud{number}", TENTH, "loud")])
+    assert not await store.put([rig.entry("too large", TENTH, "small")])
+    kept = await heads(store)
+    assert {"quiet", "loud19"} <= kept.keys() <= {"quiet", "loud17", "loud18", "loud19"}
+
+
+async def test_one_claimant_wins_until_it_writes_or_lets_go(rig):
+    one, other = rig.pair()
+    leases = [Lease("key", f"token{number}", 0) for number in range(16)]
+    won = await rig.together([(one, other)[n % 2].claim(lease, 600) for n, lease in enumerate(leases)])
+    assert sum(won) == 1
+    winner, loser = leases[won.index(True)], leases[won.index(False)]
+    await other.release(loser)
+    assert not await other.put([rig.entry("key")], loser)
+    assert not await other.claim(loser, 600)
+    assert await one.put([rig.entry("key")], winner)
+    assert await other.claim(loser, 600)
+    await other.release(loser)
+    assert await one.claim(winner, 600)
+
+
+async def test_a_lease_that_timed_out_is_taken_over_and_the_late_write_refused(rig):
+    one, other = rig.pair()
+    former, heir, answer = Lease("key", "former", 0), Lease("key", "heir", 0), rig.entry("key", b"heir")
+    assert await one.claim(former, 0.02)
+    await until(lambda: other.claim(heir, 600))
+    await one.renew([former], 600)
+    assert not await one.put([rig.entry("key", b"late")], former)
+    assert await other.put([answer], heir)
+    assert not await one.put([rig.entry("key", b"later")], former)
+    assert await one.get(["key"]) == {"key": answer}
+
+
+async def test_renewal_extends_a_lease(rig):
+    store = rig.open()
+    renewed, witness = Lease("renewed", "a", 0), Lease("witness", "a", 0)
+    assert await store.claim(renewed, 0.02)
+    await store.renew([renewed], 600)
+    assert await store.claim(witness, 0.02)
+    await until(lambda: store.claim(Lease("witness", "b", 0), 600))
+    assert not await store.claim(Lease("renewed", "b", 0), 600)
+
+
+async def test_a_lease_from_before_an_invalidation_is_outranked(rig):
+    store, old = rig.open(), Lease("key", "old", 4)
+    assert await store.claim(old, 600)
+    assert not await store.claim(Lease("key", "equal", 4), 600, outranks=4)
+    assert await store.claim(Lease("key", "new", 5), 600, outranks=5)
+    assert not await store.put([rig.entry("key")], old)
+
+
+async def test_records_groups_and_counters_are_shared_and_run_out(rig):
+    one, other = rig.pair()
+    await one.remember("lasting", b"\0 a\n", 600)
+    await one.remember("group", b"1 \n\0", 600, member="lasting")
+    assert await one.count({"lasting": 2}, 600) == {"lasting": 2}
+    await one.count({"brief": 5}, 0.02)
+    await one.remember("group", b"2", 0.02, member="brief")
+    await one.remember("brief", b"b", 0.02)
+
+    async def has_run_out():
+        return await other.recall("brief") is None
+
+    await until(has_run_out)
+    assert await other.recall("lasting") == b"\0 a\n"
+    assert await other.recall_all("group") == {"lasting": b"1 \n\0"}
+    assert await other.recall_all("lasting") == {}
+    assert await other.count({"lasting": -3, "brief": 1}, 600) == {"lasting": -1, "brief": 1}
+
+
+async def test_a_namespace_sees_nothing_of_one_whose_name_it_begins(rig):
+    short, long = rig.open(), rig.open(rig.namespace + "b")
+    kept = rig.entry("key")
+    await long.put([kept])
+    await long.remember("record", b"x", 600)
+    ledger = await long.ledger()
+    assert await long.claim(Lease("key", "long", 0), 600)
+    assert await short.claim(Lease("key", "short", 0), 600)
+    assert (await heads(short), await short.get(["key"]), await short.recall("record")) == ({}, {}, None)
+    await short.erase(["key"])
+    await short.record(Change(marks=(EVERYTHING,)))
+    assert (await long.ledger(), await long.get(["key"])) == (ledger, {"key": kept})
