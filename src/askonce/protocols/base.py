@@ -34,6 +34,8 @@ class Reading(Struct, frozen=True, gc=False):
     offers_tools: bool
     keeps_id: bool
     """The upstream stores the response, so a hit keeps its id and there are no semantic hits."""
+    limit: int | None = None
+    """An answer of this many tokens was cut, whatever it says. Pass it to `judge` and `verdict`."""
 
 
 class Question(Struct, frozen=True):
@@ -75,7 +77,7 @@ class Folder(Protocol):
     def feed(self, chunk: bytes) -> bool:
         """True once the terminal event is complete, or could already be acted on by a client."""
 
-    def verdict(self, rules: Rules) -> Verdict: ...
+    def verdict(self, rules: Rules, limit: int | None = None) -> Verdict: ...
 
 
 class Api(Protocol):
@@ -96,7 +98,7 @@ class Api(Protocol):
     def question(self, body: Json) -> Question | None:
         """None unless the turn ends in a user message and carries no tool results."""
 
-    def judge(self, document: bytes, rules: Rules) -> Verdict:
+    def judge(self, document: bytes, rules: Rules, limit: int | None = None) -> Verdict:
         """Judge the body of a plain 200 response."""
 
     def folder(self, form: Form) -> Folder: ...

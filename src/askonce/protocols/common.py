@@ -101,6 +101,9 @@ class GeneratingApi(DocumentApi):
     def keeps_id(self, body: Json) -> bool:
         return False
 
+    def limit(self, body: Json) -> int | None:
+        return None
+
     def read(self, body: Json, rules: Rules) -> Reading:
         form = reuse.form_of(body)
         return Reading(
@@ -110,18 +113,21 @@ class GeneratingApi(DocumentApi):
             bypass=(reuse.common_bypass(body) or self.bypass(body, rules)) if form else Reason.AMBIGUOUS,
             offers_tools=self.offers_tools(body),
             keeps_id=self.keeps_id(body),
+            limit=self.limit(body),
         )
 
-    def judge(self, document: bytes, rules: Rules) -> Verdict:
+    def judge(self, document: bytes, rules: Rules, limit: int | None = None) -> Verdict:
         try:
-            return self._verdict(decode(document), rules, Answer(document))
+            return self._verdict(decode(document), rules, limit, Answer(document))
         except UNREADABLE:
             return _MALFORMED
 
     def folder(self, form: Form) -> "StreamFolder":
         return StreamFolder(self, form)
 
-    def judge_stream(self, raw: list[sse.Event], finished: bool, form: Form, rules: Rules) -> Verdict:
+    def judge_stream(
+        self, raw: list[sse.Event], finished: bool, form: Form, rules: Rules, limit: int | None
+    ) -> Verdict:
         if any(event.name == b"error" for event in raw):
             return Verdict(None, Reason.ERROR)
         try:
@@ -132,7 +138,7 @@ class GeneratingApi(DocumentApi):
                 return Verdict(None, Reason.CUT)
             fold = self.fold(events)
             document = encode(fold.document) if fold.whole else None
-            verdict = self._verdict(fold.document, rules, Answer(document, form=form))
+            verdict = self._verdict(fold.document, rules, limit, Answer(document, form=form))
             if verdict.answer is None or self.replays_itself(fold, form):
                 return verdict
             answer = msgspec.structs.replace(verdict.answer, stream=self.frame(self.condense(events)))
@@ -143,11 +149,13 @@ class GeneratingApi(DocumentApi):
     def replays_itself(self, fold: Fold, form: Form) -> bool:
         return fold.whole and fold.ordinary and not form.options
 
-    def _verdict(self, document: Json, rules: Rules, bare: Answer) -> Verdict:
+    def _verdict(self, document: Json, rules: Rules, limit: int | None, bare: Answer) -> Verdict:
         usage = self.usage(document)
         if document.get("error"):
             return Verdict(None, Reason.ERROR, usage)
         endings = self.endings(document)
+        if limit and (usage.completion or 0) >= limit:
+            endings = [Ending(one.stop or Reason.LENGTH, one.text, one.tools) for one in endings]
         flaw = flaw_of(endings, rules) if endings else Reason.MALFORMED
         if flaw in (Reason.ERROR, Reason.CUT, Reason.MALFORMED):
             return Verdict(None, flaw, usage)
@@ -195,9 +203,9 @@ class StreamFolder:
     def feed(self, chunk: bytes) -> bool:
         return self._reader.feed(chunk)
 
-    def verdict(self, rules: Rules) -> Verdict:
+    def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
         events = self._reader.events()
-        return self._api.judge_stream(events, self._reader.finished, self._form, rules)
+        return self._api.judge_stream(events, self._reader.finished, self._form, rules, limit)
 
 
 class _Typed(msgspec.Struct):

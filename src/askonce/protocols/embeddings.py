@@ -44,7 +44,7 @@ class Embeddings(DocumentApi):
     def subset(self, body: Json, inputs: Sequence[Any]) -> bytes:
         return encode({**body, "input": inputs})
 
-    def judge(self, document: bytes, rules: Rules) -> Verdict:
+    def judge(self, document: bytes, rules: Rules, limit: int | None = None) -> Verdict:
         try:
             envelope, items = _open(document)
         except UNREADABLE:
@@ -103,7 +103,7 @@ class _NoStream:
     def feed(self, chunk: bytes) -> bool:
         return False
 
-    def verdict(self, rules: Rules) -> Verdict:
+    def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
         return Verdict(None, Reason.MALFORMED)
 
 

@@ -8,7 +8,7 @@ from askonce.protocols.base import Form, Json, Question
 from askonce.protocols.canonical import encode
 from askonce.protocols.common import GeneratingApi, is_typed
 from askonce.protocols.folding import Fold
-from askonce.protocols.judging import Ending
+from askonce.protocols.judging import Ending, count
 from askonce.protocols.question import last_question
 from askonce.settings.rules import Rules
 
@@ -38,6 +38,10 @@ class Responses(GeneratingApi):
 
     def keeps_id(self, body: Json) -> bool:
         return body.get("store") is not False
+
+    def limit(self, body: Json) -> int | None:
+        """llama.cpp calls a response completed even when it ran out of tokens."""
+        return count(body.get("max_output_tokens"))
 
     def offers_tools(self, body: Json) -> bool:
         return super().offers_tools(body) or bool(_added_tools(reuse.structured(body.get("input"))))
