@@ -6,10 +6,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from askonce.core.errors import AskonceError
+
 Vectors = NDArray[np.float32]
 
 
-class EncoderError(ValueError):
+class EncoderError(AskonceError):
     """A model could not be fetched, read or run. The message names the cause."""
 
 

@@ -7,7 +7,10 @@ from askonce.semantic.guards.reading import read
 from askonce.semantic.guards.scanning import scan
 from askonce.semantic.guards.tokens import CONTENT
 
-_SURNAMES = "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗郑梁谢宋唐许韩冯邓曹彭曾肖田董潘袁蔡蒋余杜叶程魏苏吕丁沈姚卢姜崔谭陆范汪廖"
+_SURNAMES = (
+    "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗郑梁谢宋唐许韩冯邓曹彭"
+    "曾肖田董潘袁蔡蒋余杜叶程魏苏吕丁沈姚卢姜崔谭陆范汪廖"
+)
 _INTRODUCED = re.compile(
     r"(?i:\b(?:name(?: is|'s|:)|call me|named|called))\s+(\w+)"
     r"|\b(?:(?i:i am|i['’]m|this is|regards,?|mr\.?|mrs\.?|ms\.?|dr\.?)"
@@ -39,7 +42,7 @@ def echoed_details(question: str, answer: str) -> frozenset[str]:
     """The figures, names and dates that the answer took over from its question."""
     asked = read(question)
     details = {*asked.figures, *asked.names, *asked.dates} - {"1"}  # "one" is mostly a pronoun or an article
-    return frozenset(details and details & {text for kind, text in scan(answer) if kind in CONTENT})
+    return frozenset(details and details & {text for kind, text, _ in scan(answer) if kind in CONTENT})
 
 
 def shares_details(question: str, details: frozenset[str]) -> bool:

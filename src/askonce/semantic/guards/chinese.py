@@ -9,15 +9,19 @@ from askonce.semantic.guards.tokens import Kind, Lexicon, Token, lexicon, litera
 
 HAN = "\u3400-\u9fff"
 
-_COURTESY = """你好, 您好, 你们好, 哈喽, 嗨, 在吗, 亲, 请, 请问, 请教, 想问, 问一下, 问下, 想问问, 我想问, 咨询一下,
-    想知道, 告诉我, 帮我, 给我, 帮忙, 麻烦, 麻烦你, 麻烦您, 麻烦问, 劳驾, 打扰, 不好意思, 谢谢, 谢谢你, 谢谢您, 多谢,
-    感谢, 非常感谢, 辛苦了"""
-_GRAMMAR = """地, 得, 了, 着, 呢, 啊, 呀, 吧, 哦, 哈, 啦, 喔, 是, 有, 在, 把, 将, 就, 才, 都, 还, 也, 要, 想, 想要, 需要,
-    该, 去, 来, 一下, 这, 这个, 那, 那个, 个, 进行, 到底, 究竟, 里, 里面, 的话, 如果, 关于"""
+_GREETINGS = """你好, 您好, 你们好, 哈喽, 嗨, 在吗, 亲, 劳驾, 打扰, 打扰了, 不好意思, 辛苦了,
+    谢谢, 谢谢你, 谢谢您, 多谢, 感谢, 非常感谢"""
+_OPENINGS = """请, 请教, 想问, 问一下, 问下, 想问问, 我想问, 咨询一下, 想知道, 我想知道,
+    告诉我, 帮我, 给我, 帮忙, 麻烦, 麻烦你, 麻烦您, 麻烦问"""
+_GRAMMAR = """得, 了, 着, 呢, 啊, 呀, 吧, 哦, 哈, 啦, 喔, 把, 将, 就, 要, 想, 想要, 需要, 该,
+    请问, 一下, 这, 这个, 那, 那个, 个, 进行, 到底, 究竟, 里, 里面, 的话, 如果, 关于"""
 _DAYS = dict(zip("一二三四五六日天", "12345677", strict=True))
 
 LEXICON: Lexicon = {
-    **lexicon(Kind.FILLER, {"": f"{_COURTESY}, {_GRAMMAR}"}),
+    **literally(Kind.GREETING, _GREETINGS),
+    **literally(Kind.OPENING, _OPENINGS),
+    **lexicon(Kind.FILLER, {"": _GRAMMAR}),
+    **literally(Kind.FILLER, "是, 有, 在"),
     **lexicon(Kind.PAUSE, {"": "但, 但是, 可是, 不过, 而且, 却"}),
     **lexicon(Kind.NEGATION, {"not": "不, 没, 没有, 未, 无, 无法, 没法, 非, 别, 勿, 不了"}),
     **lexicon(
@@ -37,7 +41,7 @@ LEXICON: Lexicon = {
             "what": "什么, 啥, 哪些, 哪个, 哪种, 哪几种",
             "why": "为什么, 为啥, 为何, 怎么回事, 咋回事, 什么原因, 什么情况",
             "when": "什么时候, 啥时候, 何时, 几时, 几点, 什么时间, 哪天, 几号",
-            "where": "哪里, 哪儿, 哪, 在哪, 何处, 什么地方",
+            "where": "哪里, 哪儿, 哪, 在哪, 去哪, 去哪里, 去哪儿, 何处, 什么地方",
             "who": "谁",
             "how much": "多少, 几",
             "how long": "多久, 多长时间, 多少时间, 几天, 多少天",
@@ -48,7 +52,9 @@ LEXICON: Lexicon = {
         Kind.ROLE,
         {
             "from": "从, 自, 由",
-            "to": "到, 至, 往, 向, 给, 成, 为",
+            "to": "到, 至, 往, 给, 成",
+            "at": "向, 对",
+            "for": "为",
             "with": "用",
             "of": "的",
             "my": "我的, 我们的",
@@ -56,9 +62,8 @@ LEXICON: Lexicon = {
         },
     ),
     **lexicon(Kind.PERSON, {"i": "我, 我们", "you": "你, 您, 你们"}),
-    **literally(
-        Kind.DATE, "今天 明天 后天 昨天 前天 今年 明年 去年 前年 今晚 明晚 昨晚 周末 工作日 上周 下周"
-    ),
+    **literally(Kind.DATE, "今天, 明天, 后天, 昨天, 前天, 今晚, 明晚, 昨晚, 今年, 明年, 去年, 前年"),
+    **literally(Kind.DATE, "周末, 工作日, 上周, 下周"),
     **lexicon(
         Kind.DATE,
         {"本周": "本周, 这周", "本月": "本月, 这个月", "上月": "上月, 上个月", "下月": "下月, 下个月"},
@@ -72,7 +77,7 @@ LEXICON: Lexicon = {
         Kind.WORD,
         {
             "修改": "修改, 更改, 变更, 改",
-            "更换": "更换, 换",
+            "更换": "更换, 换, 兑换",
             "开通": "开通, 开启, 启用",
             "关闭": "关闭, 关掉",
             "取消": "取消, 撤销",
@@ -81,6 +86,10 @@ LEXICON: Lexicon = {
             "购买": "购买, 买",
             "登录": "登录, 登陆",
             "账号": "账号, 帐号, 账户, 帐户",
+            "解释": "解释, 说明",
+            "显示": "显示, 提示",
+            "安装": "安装, 装",
+            "领取": "领取, 领",
             "和": "和, 与, 跟, 及",
             "账": "账, 帐",
             "元": "元, 块, 块钱",
@@ -91,9 +100,11 @@ LEXICON: Lexicon = {
     "了吗": (Token(Kind.VERB, "past"), Token(Kind.ASKS, "whether")),
 }
 
-OPPOSITES = """开通/关闭 打开/关闭 绑定/解绑 冻结/解冻 锁定/解锁 加密/解密 增加/减少 提高/降低 调高/调低 添加/删除 买入/卖出
-    转入/转出 导入/导出 存款/取款 充值/提现 上传/下载 升级/降级 登录/退出 注册/注销 安装/卸载 开始/结束 同意/拒绝
-    显示/隐藏 最高/最低 最多/最少 最早/最晚 最大/最小 之前/之后 提前/延期 国内/国外 境内/境外 收款/付款 订阅/退订"""
+OPPOSITES = """
+    开通/关闭 打开/关闭 绑定/解绑 冻结/解冻 锁定/解锁 加密/解密 增加/减少 提高/降低 调高/调低
+    添加/删除 买入/卖出 转入/转出 导入/导出 存款/取款 充值/提现 上传/下载 升级/降级 登录/退出
+    注册/注销 安装/卸载 开始/结束 同意/拒绝 显示/隐藏 最高/最低 最多/最少 最早/最晚 最大/最小
+    之前/之后 提前/延期 国内/国外 境内/境外 收款/付款 订阅/退订"""
 
 _UNITS = "个天日号周月年岁点分秒小元块角毛折次期倍位人件张台部本款份斤克吨米公千度层楼星级成晚"
 _DIGITS = "零〇一二两三四五六七八九十百千万亿"
@@ -103,7 +114,9 @@ _NUMERAL = re.compile(
 )
 _EITHER_WAY = re.compile(rf"([{HAN}]{{1,2}})[不没]\1([{HAN}]*)")
 _CLOSING_NOT = re.compile(rf"(?:(?<=了)没有?|(?<=[{HAN}])不)(?![{HAN}A-Za-z\d ])")
-_NEGATOR = re.compile(r"(没有|无法|不了|[不没未]|^[无非](?![常线]))")
+_GRAMMAR_INSIDE = re.compile(r"(没有|无法|不了|[不没未]|^[无非](?![常线])|^啥|^什么|一下$)")
+_IN_A_PRODUCT = re.compile(r"(?<=[A-Za-z])中(?=怎|如何|的)")
+_DAY_OF_MONTH = re.compile(r"(月 ?\d+ ?)号")
 _MOVEMENT = re.compile(r"(.+)([到至往给成])")
 _NAME_TAGS = {"ns", "nt", "nrt"}
 
@@ -114,21 +127,22 @@ is_han = re.compile(f"[{HAN}]+").fullmatch
 def _in_digits(numeral: re.Match[str]) -> str:
     text = numeral[0]
     try:
-        return f" {cn2an.cn2an(text, 'smart' if text[0].isdigit() else 'normal'):.15g} "
-    except (ValueError, KeyError, IndexError):
+        value = cn2an.cn2an(text, "smart" if text[0].isdigit() else "normal")
+        return f" {int(value) if value == int(value) else value} "
+    except (ValueError, LookupError, OverflowError):
         return text
 
 
 def spell_out(text: str) -> str:
     """Write numerals in digits, and questions that only sound negative (能不能, 到了没) with 吗."""
     text = _EITHER_WAY.sub(r"\1\2吗", _CLOSING_NOT.sub("吗", text))
-    return _NUMERAL.sub(_in_digits, text)
+    return _DAY_OF_MONTH.sub(r"\1日", _NUMERAL.sub(_in_digits, _IN_A_PRODUCT.sub("里", text)))
 
 
 def cut(run: str) -> list[Token]:
-    """Words, with the negators and direction markers that the dictionary joins to them set apart."""
+    """Words, with the grammar words that the dictionary joins to them set apart."""
     tokens = []
-    for word, tag in rjieba.tag(run):
+    for word, tag in rjieba.tag(run, False):
         if word in LEXICON:
             tokens.append(Token(Kind.WORD, word))
         elif tag in _NAME_TAGS:
@@ -136,7 +150,9 @@ def cut(run: str) -> list[Token]:
         else:
             moving = _MOVEMENT.fullmatch(word) if tag == "v" and word != "完成" else None
             parts = [
-                part for piece in (moving.groups() if moving else [word]) for part in _NEGATOR.split(piece)
+                part
+                for piece in (moving.groups() if moving else [word])
+                for part in _GRAMMAR_INSIDE.split(piece)
             ]
             tokens += [Token(Kind.WORD, part) for part in parts if part]
     return tokens

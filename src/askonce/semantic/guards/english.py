@@ -5,27 +5,38 @@ from functools import lru_cache
 
 from askonce.semantic.guards.tokens import Kind, Lexicon, Token, lexicon, literally
 
-_COURTESY = """hi, hello, hey, hi there, hello there, hey there, good morning, good afternoon, good evening,
-    please, pls, kindly, thanks, thank you, thx, many thanks, thanks a lot, thanks in advance, thanks so much,
-    thank you so much, thank you very much, cheers, much appreciated, sorry, sorry to bother you, excuse me,
-    quick question, one question, a question, i have a question, i was wondering, i wonder, just wondering,
-    tell me, let me know, give me, show me, help me, i need help, can you help, i want to know,
-    i would like to know, i need to know, do you know, i would like, i want, i need, can you, could you,
-    would you, do you, ok, okay, um"""
-_GRAMMAR = """a, an, the, about, that, this, these, those, it, its, there, some, any, be, been, being, so,
-    just, really, exactly, actually, currently, go about, s"""
+_GREETINGS = """
+    hi, hello, hey, hi there, hello there, hey there, good morning, good afternoon, good evening, thanks,
+    thank you, thx, many thanks, thanks a lot, thanks in advance, thanks so much, thank you so much,
+    thank you very much, cheers, much appreciated, sorry, sorry to bother you, excuse me, quick question,
+    a question, i have a question, i need help, can you help, ok, okay, um"""
+_OPENINGS = """
+    kindly, i was wondering, i wonder, just wondering, tell me, let me know, give me, show me, help me,
+    i want to know, i would like to know, i need to know, do you know, i would like, i want, i need,
+    can you, could you, would you, do you"""
+_GRAMMAR = """
+    a, an, the, about, that, this, these, those, it, its, there, some, any, be, been, being, so, just,
+    really, exactly, actually, currently, go about, s, please, pls"""
+
+_WEEKDAYS = "monday, tuesday, wednesday, thursday, friday, saturday, sunday"
+
+DAYS = frozenset({*_WEEKDAYS.split(", "), "weekend", "weekday"})
 
 LEXICON: Lexicon = {
-    **lexicon(Kind.FILLER, {"": f"{_COURTESY}, {_GRAMMAR}"}),
+    **literally(Kind.GREETING, _GREETINGS),
+    **literally(Kind.OPENING, _OPENINGS),
+    **lexicon(Kind.FILLER, {"": _GRAMMAR}),
     **lexicon(Kind.PAUSE, {"": "and, but, if, whether, because"}),
     **lexicon(Kind.NEGATION, {"not": "not, no, never, none, neither, nor, non, unable"}),
     **lexicon(
         Kind.VERB,
         {
-            "present": "is, are, am, do, does, has, have",
+            "present": "is, are, am, do, does",
+            "perfect": "has, have",
             "past": "was, were, did, had",
             "future": "will, would",
-            "can": "can, could, am i able to, is it possible, am i allowed to, is there a way, may i",
+            "can": "can, could, may i, is it possible, is it allowed, is there a way, "
+            "am i able to, am i allowed to",
             "should": "should, shall, ought",
             "must": "must, do i have to, do i need to, do i need, is it necessary",
         },
@@ -34,7 +45,7 @@ LEXICON: Lexicon = {
         Kind.ASKS,
         {
             "how": "how, what is the way, what is the best way, what are the steps, what do i do",
-            "what": "what, which, explain, tell me about",
+            "what": "what, which, what about, how about, explain, tell me about",
             "why": "why, how come, what caused, what causes, what is the reason",
             "when": "when, what time, how soon, what day, what date",
             "where": "where",
@@ -62,15 +73,15 @@ LEXICON: Lexicon = {
     **lexicon(Kind.PERSON, {"i": "i, me, we, us, myself", "you": "you"}),
     **literally(
         Kind.DATE,
-        """today tonight tomorrow yesterday weekend weekday monday tuesday wednesday thursday friday saturday
-        sunday january february march april may june july august september october november december""",
+        f"""today, tonight, tomorrow, yesterday, weekend, weekday, {_WEEKDAYS}, january, february, march,
+        april, may, june, july, august, september, october, november, december""",
     ),
     **lexicon(
         Kind.DATE,
         {
             f"{which} {period}": f"{which} {period}"
             for which in ("last", "this", "next")
-            for period in ("week", "weekend", "month", "quarter", "year")
+            for period in ("week", "weekend", "month", "quarter", "year", *_WEEKDAYS.split(", "))
         },
     ),
     **lexicon(
@@ -106,6 +117,8 @@ _SAME = {
     "child": "children kid",
     "get": "got gotten",
     "big": "large",
+    "write": "wrote written draft compose",
+    "exchange": "swap",
     "increase": "raise",
     "pay": "paid",
     "send": "sent",
@@ -125,12 +138,14 @@ _SAME = {
     "use": "used",
 }
 
-OPPOSITES = """enable/disable open/close start/stop add/remove add/delete buy/sell send/receive before/after
-    increase/decrease increase/reduce increase/lower maximum/minimum more/less most/least high/low higher/lower
-    highest/lowest early/late earliest/latest first/last accept/reject accept/decline approve/reject
-    allow/block show/hide deposit/withdraw login/logout upgrade/downgrade upload/download import/export
-    include/exclude incoming/outgoing above/below over/under domestic/international internal/external
-    public/private credit/debit lend/borrow join/leave arrive/depart pause/resume encrypt/decrypt"""
+OPPOSITES = """
+    enable/disable open/close start/stop add/remove add/delete buy/sell send/receive before/after
+    increase/decrease increase/reduce increase/lower maximum/minimum more/less most/least high/low
+    higher/lower highest/lowest early/late earliest/latest first/last accept/reject accept/decline
+    approve/reject allow/block show/hide deposit/withdraw login/logout upgrade/downgrade upload/download
+    import/export include/exclude incoming/outgoing above/below over/under domestic/international
+    internal/external public/private credit/debit lend/borrow join/leave arrive/depart pause/resume
+    encrypt/decrypt"""
 REVERSING_PREFIXES = ("un", "de", "dis", "in", "im", "ir", "il", "non", "anti")
 
 _CONTRACTIONS = {

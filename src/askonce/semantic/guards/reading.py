@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from askonce.semantic.guards.scanning import scan
 from askonce.semantic.guards.tokens import CONTENT, Kind, Token
@@ -21,7 +21,10 @@ class Reading:
     names: frozenset[str]
     dates: frozenset[str]
     asks: frozenset[str]
+    links: frozenset[str]
+    """Which of 是, 有 and 在 occur. One may be left out, but a yes/no question turns on which it is."""
     tense: str
+    endings: frozenset[tuple[str, str]]
     denied: frozenset[str]
     """The last term of each negated clause."""
     roles: frozenset[tuple[str, str]]
@@ -33,23 +36,41 @@ class Reading:
 
 @lru_cache(maxsize=32_768)
 def read(question: str) -> Reading:
-    tokens = scan(question)
+    tokens = _with_particles(scan(question))
+    if Token(Kind.ASKS, "how much") in tokens and Token(Kind.VERB, "present") in tokens:
+        tokens = [token for token in tokens if token.text != "cost"]  # "how much is it" says the same
     clauses = _clauses(tokens)
-    verbs = {text for kind, text in tokens if kind is Kind.VERB}
+    verbs = {text for kind, text, _ in tokens if kind is Kind.VERB}
     return Reading(
-        terms=frozenset(text for kind, text in tokens if kind in CONTENT),
-        figures=tuple(text for kind, text in tokens if kind is Kind.FIGURE),
-        names=frozenset(text for kind, text in tokens if kind is Kind.NAME),
-        dates=frozenset(text for kind, text in tokens if kind is Kind.DATE),
+        terms=frozenset(text for kind, text, _ in tokens if kind in CONTENT),
+        figures=tuple(text for kind, text, _ in tokens if kind is Kind.FIGURE),
+        names=frozenset(text for kind, text, _ in tokens if kind is Kind.NAME),
+        dates=frozenset(text for kind, text, _ in tokens if kind is Kind.DATE),
         asks=_asks(tokens, clauses, verbs),
-        tense="past" if "past" in verbs else "future" if "future" in verbs else "present",
+        links=frozenset(text for kind, text, _ in tokens if kind is Kind.FILLER and text),
+        tense=_tense(tokens, verbs),
+        endings=frozenset((text, ending) for _, text, ending in tokens if ending),
         denied=frozenset(_last_term(c) for c in clauses if sum(t.kind is Kind.NEGATION for t in c) % 2),
         roles=frozenset(role for clause in clauses for role in _roles(clause)),
         persons=frozenset(
-            _PERSONS[text] for kind, text in tokens if kind not in CONTENT and text in _PERSONS
+            _PERSONS[text] for kind, text, _ in tokens if kind not in CONTENT and text in _PERSONS
         ),
         order=tuple(place for place, _ in groupby(map(_place, tokens))),
     )
+
+
+def _with_particles(tokens: list[Token]) -> list[Token]:
+    """An "in" or "on" with nothing after it is content: "is the alarm on"."""
+    return [
+        Token(Kind.WORD, token.text) if token.text in ("in", "at") and after.kind is Kind.PAUSE else token
+        for token, after in pairwise([*tokens, Token(Kind.PAUSE, "")])
+    ]
+
+
+def _tense(tokens: list[Token], verbs: set[str]) -> str:
+    if "past" in verbs or ("perfect" in verbs and any(token.ending == "ed" for token in tokens)):
+        return "past"
+    return "future" if "future" in verbs else "present"
 
 
 def _clauses(tokens: list[Token]) -> list[list[Token]]:
@@ -63,7 +84,7 @@ def _clauses(tokens: list[Token]) -> list[list[Token]]:
 
 
 def _asks(tokens: list[Token], clauses: list[list[Token]], verbs: set[str]) -> frozenset[str]:
-    asked = {text for kind, text in tokens if kind is Kind.ASKS}
+    asked = {text for kind, text, _ in tokens if kind is Kind.ASKS}
     if open_ended := asked - {"whether"}:
         return frozenset(open_ended - {"what"} or open_ended)
     modal = next((modal for modal in _MODALS if modal in verbs), None)
@@ -73,13 +94,13 @@ def _asks(tokens: list[Token], clauses: list[list[Token]], verbs: set[str]) -> f
 
 
 def _last_term(clause: list[Token]) -> str:
-    return next((text for kind, text in reversed(clause) if kind in CONTENT), "")
+    return next((text for kind, text, _ in reversed(clause) if kind in CONTENT), "")
 
 
 def _roles(clause: list[Token]) -> list[tuple[str, str]]:
     roles: list[tuple[str, str]] = []
     markers: list[str] = []
-    for kind, text in clause:
+    for kind, text, _ in clause:
         if kind is Kind.ROLE:
             markers.append(text)
         elif kind in _ORDERED:

@@ -26,12 +26,19 @@ def nuance(asked: Reading, known: Reading) -> str | None:
         return "negation"
     if asked.asks != known.asks:
         return "question_type"
+    if "whether" in asked.asks and asked.links - known.links and known.links - asked.links:
+        return "question_type"
     if asked.tense != known.tense:
         return "date"
     if asked.figures != known.figures:
         return "figure"
     if _recasts(asked, known, _OWNERS) or asked.persons ^ known.persons == {"i", "you"}:
         return "person"
+    if any(
+        (term, "ed" if ending == "ing" else "ing") in known.endings
+        for term, ending in asked.endings - known.endings
+    ):
+        return "direction"
     if _recasts(asked, known, _PREPOSITIONS) or _means(asked) != _means(known):
         return "direction"
     return "direction" if _turns_round(asked, known) or _swaps_neighbours(asked, known) else None

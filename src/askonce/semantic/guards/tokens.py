@@ -1,16 +1,20 @@
 """The units that a question is read in."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     WORD = auto()
     """Content. Whatever no lexicon lists is content, so an unknown topic or language errs towards a miss."""
     FIGURE = auto()
     NAME = auto()
     DATE = auto()
     FILLER = auto()
+    GREETING = auto()
+    """A filler where it stands apart from the question, and content inside it."""
+    OPENING = auto()
+    """A filler at the start of a clause only."""
     PAUSE = auto()
     NEGATION = auto()
     ASKS = auto()
@@ -26,6 +30,8 @@ CONTENT = frozenset({Kind.WORD, Kind.FIGURE, Kind.NAME, Kind.DATE})
 class Token(NamedTuple):
     kind: Kind
     text: str
+    ending: str = ""
+    """The -ed or -ing that the stem lost."""
 
 
 Lexicon = dict[str, tuple[Token, ...]]
@@ -41,4 +47,4 @@ def lexicon(kind: Kind, spellings: dict[str, str]) -> Lexicon:
 
 
 def literally(kind: Kind, words: str) -> Lexicon:
-    return lexicon(kind, {word: word for word in words.split()})
+    return lexicon(kind, {word: word for word in map(str.strip, words.split(","))})

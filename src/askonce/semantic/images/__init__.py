@@ -1,0 +1,1 @@
+"""Near-duplicate frames: the same picture, recompressed or with other sensor noise."""
