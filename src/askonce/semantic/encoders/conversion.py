@@ -65,7 +65,7 @@ class _Converter:
         states = self._norm(graph.node("Add", mixed, states), layer + layout.attention_norm)
         operator, domain = self._activation
         wide = graph.node(operator, self._linear(states, layer + layout.widen), domain=domain)
-        narrow = self._linear(wide, layer + layout.narrow)
+        narrow = self._linear(wide, layer + layout.narrow, exact=layout.outliers)
         return self._norm(graph.node("Add", narrow, states), layer + layout.output_norm)
 
     def _distance_bias(self, positions: str, longest: int) -> str:
@@ -87,8 +87,9 @@ class _Converter:
         first = self._graph.node("Gather", states, self._graph.constant(0), axis=1)
         return self._linear(self._graph.node(activation, self._linear(first, hidden)), output)
 
-    def _linear(self, values: str, name: str) -> str:
-        return self._graph.linear(values, self._tensor(f"{name}.weight"), self._tensor(f"{name}.bias"))
+    def _linear(self, values: str, name: str, *, exact: bool = False) -> str:
+        weight, bias = self._tensor(f"{name}.weight"), self._tensor(f"{name}.bias")
+        return self._graph.linear(values, weight, bias, exact=exact)
 
     def _norm(self, values: str, name: str) -> str:
         scale, shift = (self._graph.constant(self._tensor(f"{name}.{part}")) for part in ("weight", "bias"))

@@ -38,7 +38,9 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, [name], domain=domain, **attributes))
         return name
 
-    def linear(self, values: str, weight: Weights, bias: Weights) -> str:
+    def linear(self, values: str, weight: Weights, bias: Weights, *, exact: bool) -> str:
+        if exact:
+            return self.node("Add", self.node("MatMul", values, self.constant(weight.T)), self.constant(bias))
         matrix, scale = _quantize(weight.T, 0, _MATRIX_RANGE)
         inputs = values, self.constant(matrix), self.constant(scale[0]), "", self.constant(bias)
         return self.node("DynamicQuantizeMatMul", *inputs, domain=ORT)

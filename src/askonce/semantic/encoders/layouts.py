@@ -13,6 +13,8 @@ class Layout:
     narrow: str = "output.dense"
     output_norm: str = "output.LayerNorm"
     first_position: int = 0
+    outliers: bool = False
+    """A few huge activations enter `narrow`, and in int8 would drown the rest."""
     head: tuple[str, str, str] = ("pooler.dense", "Tanh", "classifier")
 
 
@@ -27,6 +29,7 @@ LAYOUTS = {
         projections=("attention.attn.q", "attention.attn.k", "attention.attn.v"),
         attention_output="attention.attn.o",
         attention_norm="attention.LayerNorm",
+        outliers=True,
     ),
     "distilbert": Layout(
         layer="transformer.layer",
