@@ -2,22 +2,25 @@
 
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta
 
+from askonce.settings.base import Seconds, Table
 
-class PrefixSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+
+class PrefixSettings(Table, frozen=True, kw_only=True):
     # Routing
     session_header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "Askonce-Session"
-    reuse_weight: Annotated[float, Meta(ge=0, le=1000)] = 4.0
+    reuse_weight: Annotated[float, Meta(ge=0, le=1000)] = 16.0
     """Seconds of queueing accepted to save one second of prefill."""
+    several_gateways: bool = False
+    """Other gateways send to these replicas too. When false, the router finds out from the traffic."""
     picture_megabytes: Annotated[int, Meta(ge=1, le=4096)] = 16
     """Size of the table that remembers which replica holds which prefix."""
 
     # Health, checked only while the service has several replicas
     health_path: Annotated[str, Meta(pattern=r"^/[!-~]*$")] = "/health"
     health_interval: Annotated[float, Meta(ge=0.01, le=3600)] = 5.0
-    health_timeout: Annotated[float, Meta(gt=0, le=600)] = 3.0
+    health_timeout: Seconds = 3.0
 
     # Rewrites: with all three off, the body is forwarded untouched
     cache_salt: bool = False

@@ -1,0 +1,1 @@
+"""Why prefixes and whole answers are not being reused."""

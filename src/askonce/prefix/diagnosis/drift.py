@@ -1,0 +1,130 @@
+"""Where a prompt leaves an earlier one that it should have shared a prefix with, and why."""
+
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from askonce.prefix.diagnosis.findings import Cause
+from askonce.prefix.diagnosis.overlap import Run, common_prefix, common_suffix, shared_runs
+from askonce.prefix.diagnosis.volatile import volatile_value
+from askonce.prefix.prompt import Prompt
+
+LONGEST_TEXT = 400_000
+_LEAST_LOSS = 160
+# Two timestamps or ids can agree in their first characters by chance.
+_CHANCE = 64
+_LONGEST_VALUE = 48
+
+
+class Specimen:
+    """A prompt as one text."""
+
+    def __init__(self, prompt: Prompt, line: int) -> None:
+        text = "\n".join(prompt.parts)
+        self.line = line
+        self.size = len(text)
+        self.text = text[:LONGEST_TEXT]
+        self.starts = [0, *accumulate(len(part) + 1 for part in prompt.parts)]
+        self.preamble = prompt.preamble()
+        self.place = Prompt([], prompt.fields, prompt.turn_field).place
+
+    def part_at(self, at: int) -> int:
+        return bisect_right(self.starts, at) - 1
+
+    def part(self, index: int) -> str:
+        return self.text[self.starts[index] : self.starts[index + 1] - 1]
+
+    def character(self, at: int) -> int:
+        """The position within its part's content, which follows a line with the role."""
+        return max(0, at - self.text.find("\n", self.starts[self.part_at(at)]) - 1)
+
+
+class Drift(NamedTuple):
+    cause: Cause
+    place: str
+    character: int
+    lost: int
+    """Characters that both prompts have, but behind the point where they part."""
+    behind: list[str]
+    other: Specimen
+
+
+class Comparison(NamedTuple):
+    prefix: int
+    """The longest prefix shared with any earlier prompt."""
+    shared: int
+    """The most text shared with one of them, wherever it stands."""
+    drift: Drift | None
+
+
+def compare(ours: Specimen, earlier: list[Specimen]) -> Comparison:
+    prefixes = [common_prefix(ours.text, other.text) for other in earlier]
+    longest = max(prefixes, default=0)
+    shared, closest = longest, None
+    for other, prefix in zip(earlier, prefixes, strict=True):
+        if prefix >= longest - _CHANCE:
+            runs = shared_runs(ours.text, other.text, prefix)
+            total = prefix + sum(run.length for run in runs)
+            if total > shared:
+                shared, closest = total, (other, prefix, runs)
+    lost = shared - longest
+    if closest is None or lost < _LEAST_LOSS:
+        return Comparison(longest, shared, None)
+
+    other, prefix, runs = closest
+    cause, at = _cause(ours, other, prefix, runs)
+    if cause is Cause.VARIABLE_TEXT and lost < min(1000, (len(ours.text) - longest) / 2):
+        return Comparison(longest, shared, None)
+    place = ours.place(ours.part_at(at))
+    drift = Drift(cause, place, ours.character(at), lost, _behind(ours, other, runs), other)
+    return Comparison(longest, shared, drift)
+
+
+def lone_value(ours: Specimen, earlier: list[Specimen]) -> Drift | None:
+    """A timestamp or id in the instructions that is all that sets this prompt apart from another."""
+    for other in earlier:
+        text, sizes = ours.text, (len(ours.text), len(other.text))
+        at = common_prefix(text, other.text)
+        width = max(sizes) - at - common_suffix(text, other.text, *sizes, min(sizes) - at)
+        if 0 < width <= _LONGEST_VALUE and (value := volatile_value(text, at, other.text, at, width)):
+            cause, start = value
+            # In a question, a date or a number is part of what is asked.
+            if cause is not Cause.USER_NAME and ours.part_at(start) < ours.preamble:
+                return Drift(cause, ours.place(ours.part_at(start)), ours.character(start), 0, [], other)
+    return None
+
+
+def _cause(ours: Specimen, other: Specimen, at: int, runs: list[Run]) -> tuple[Cause, int]:
+    index, other_index = ours.part_at(at), other.part_at(at)
+    part, other_part = ours.part(index), other.part(other_index)
+    in_tools = {ours.place(index), other.place(other_index)} & {"tools", "functions"}
+    if len(part) > _CHANCE and sorted(part.splitlines()) == sorted(other_part.splitlines()):
+        return Cause.REORDERED_TOOLS if in_tools else Cause.REORDERED_TEXT, at
+    later_turns = range(other_index + 1, len(other.starts) - 1)
+    if index >= ours.preamble and any(other.part(turn) == part for turn in later_turns):
+        return Cause.TRIMMED_HISTORY, ours.starts[index]
+    value = volatile_value(ours.text, at, other.text, at, runs[0].start - at)
+    # A tool's name looks like an id, and has the label of a name.
+    if value and (not in_tools or value[0] is Cause.TIMESTAMP):
+        return value
+    if in_tools:
+        return Cause.REORDERED_TOOLS if sorted(part) == sorted(other_part) else Cause.CHANGED_TOOLS, at
+    if not _in_order(runs):
+        return Cause.REORDERED_TEXT, at
+    return Cause.REWORDED_SYSTEM if index < ours.preamble else Cause.VARIABLE_TEXT, at
+
+
+def _in_order(runs: list[Run]) -> bool:
+    """False if a long passage has changed places."""
+    starts = [run.other_start for run in runs if run.length >= _LEAST_LOSS]
+    return starts == sorted(starts)
+
+
+def _behind(ours: Specimen, other: Specimen, runs: list[Run]) -> list[str]:
+    causes = []
+    for run, following in pairwise(runs[:8]):
+        at = run.start + run.length
+        value = volatile_value(ours.text, at, other.text, run.other_start + run.length, following.start - at)
+        if value and following.length >= _LEAST_LOSS:
+            causes.append(f"{value[0]} in {ours.place(ours.part_at(at))}")
+    return list(dict.fromkeys(causes))

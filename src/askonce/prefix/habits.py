@@ -1,0 +1,33 @@
+"""What one router has noticed about its traffic as a whole."""
+
+from collections import Counter
+
+_WINDOW = 4096
+
+
+class Habits:
+    def __init__(self, peers_known: bool) -> None:
+        self._peers_known = peers_known
+        self._trunks: Counter[int] = Counter()
+        self._requests = 0
+        self._reuses = 0
+        self._unforeseen = 0.0
+
+    def is_hot(self, trunk: int, replicas: int) -> bool:
+        """Count one use of this shared prefix. Hot is more traffic than one replica's share."""
+        self._trunks[trunk] += 1
+        self._requests += 1
+        if self._requests >= _WINDOW:
+            self._trunks = Counter({key: uses // 2 for key, uses in self._trunks.items() if uses > 1})
+            self._requests //= 2
+        return self._trunks[trunk] * replicas >= 1.25 * self._requests
+
+    def note_reuse(self, foreseen: bool) -> None:
+        """A conversation went on. If this router did not foresee that, another served its last turn."""
+        self._reuses += 1
+        self._unforeseen += ((not foreseen) - self._unforeseen) / min(self._reuses + 12, 64)
+
+    @property
+    def peers(self) -> float:
+        """From 0 to 1: how sure it is that other routers send to the same replicas."""
+        return 1.0 if self._peers_known else min(1.0, max(0.0, (self._unforeseen - 0.08) * 10))
