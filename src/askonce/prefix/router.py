@@ -61,10 +61,11 @@ class Router:
 
         held = self._holders(trail, cool, replicas)
         foreseen = known >= trail.resumed if trail.resumed > shared else None
-        # If another router served the last turn, what this one remembers is out of date.
-        current = known > shared and not (foreseen is False and self._habits.peers)
-        owner = next((replica for replica in replicas if replica.seat == seat), None) if current else None
-        if owner:
+        owner = None
+        if foreseen is False and self._habits.peers:
+            # Another router served the last turn, most likely at the conversation's home.
+            owner = home
+        elif known > shared and (owner := next((r for r in replicas if r.seat == seat), None)):
             held[owner] = known, stamp
         size = trail.cuts[-1]
         bid = Bid(size, trail.cuts[hot] if hot >= 0 else 0, held, owner, home, self._habits.peers)
