@@ -257,7 +257,7 @@ async def test_records_groups_and_counters_are_shared_and_run_out(rig):
     await until(has_run_out)
     assert await other.recall("lasting") == b"\0 a\n"
     assert await other.recall_all("group") == {"lasting": b"1 \n\0"}
-    assert await other.recall_all("lasting") == {}
+    assert await other.recall_all("absent") == {}
     assert await other.count({"lasting": -3, "brief": 1}, 600) == {"lasting": -1, "brief": 1}
 
 

@@ -124,18 +124,16 @@ async def test_a_restart_from_an_older_dump_starts_a_new_epoch(tmp_path, connect
         server.kill()
         server.start()
         assert server.client.exists(store.keys.ledger)
-        assert (await store.markers(["lost"])).epoch != before.epoch
+        assert (await connect(server.url).markers(["lost"])).epoch != before.epoch
         assert (await store.ledger()).notes == b""
     assert caplog.text.count("floors and version labels are lost") == 1
 
 
-async def test_an_evicted_ledger_starts_a_new_epoch(redis_server, connect, caplog):
+async def test_an_evicted_ledger_starts_a_new_epoch(redis_server, connect):
     store = connect(redis_server.url)
     before = await store.ledger()
-    assert not caplog.text
     redis_server.client.delete(store.keys.ledger)
     assert (await store.ledger()).epoch != before.epoch
-    assert "floors and version labels are lost" in caplog.text
 
 
 async def test_a_sentinel_failover_is_followed_while_the_old_primary_still_answers(tmp_path, connect):

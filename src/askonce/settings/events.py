@@ -21,5 +21,5 @@ class EventSettings(Table, frozen=True):
     reconcile: Text | None = None
     """A URL or file with the source's full list of current revisions."""
     reconcile_seconds: Seconds = 300
-    reconcile_prefixes: tuple[str, ...] | None = None
-    """The names that the list speaks for; by default the kinds, such as `doc:`, that occur in it."""
+    reconcile_prefixes: tuple[Text, ...] = ()
+    """The list speaks only for names that begin with one of these, such as `doc:`; by default for all."""

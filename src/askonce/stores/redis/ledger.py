@@ -21,6 +21,8 @@ log = logging.getLogger("askonce")
 _MARKER = "m:"
 """Before each marker's name. Its field holds: value, counter and time when last raised, 1 for a floor."""
 _PAGE = 500
+_CROWD, _REST_SECONDS = 10_000, 600
+"""Pruning reads every marker, so with more than a crowd of them the whole fleet rests between passes."""
 
 
 def _script(body: str) -> Script:
@@ -146,6 +148,11 @@ class RedisLedger:
         return ledger if applied else None
 
     async def prune(self, before: float) -> None:
+        crowded = await self._server.call("HLEN", self._key) > _CROWD
+        if crowded and not await self._server.call(
+            "SET", f"{self._key}:pruned", 1, "NX", "EX", _REST_SECONDS
+        ):
+            return
         counters = []
         async for page in self._pages():
             await self._forget([row for row in page if float(row[1].split()[2]) < before])
@@ -180,9 +187,10 @@ class RedisLedger:
         known, ledger = self._known, Ledger(epoch.decode(errors="replace"), counter, notes)
         if ledger == known:
             return known, result
-        if replaced or known.epoch not in ("", ledger.epoch):
+        # The engine reports a loss that it sees happen; this one happened before the process began.
+        if replaced and not known.epoch:
             log.warning(
-                "Redis restarted, failed over or evicted the ledger: revision floors and version labels "
+                "Redis restarted or failed over: revision floors and version labels "
                 "are lost, and every entry with them. Set the labels again, and reconcile."
             )
         self._known = ledger

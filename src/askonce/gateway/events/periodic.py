@@ -1,0 +1,87 @@
+"""Reconciling from a URL or file, once a period for the whole fleet."""
+
+import logging
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+from msgspec.structs import replace
+
+from askonce.core.errors import AskonceError, SettingsError
+from askonce.engine.engine import Engine
+from askonce.gateway.events.listing import MOST_BYTES, read_listing
+from askonce.gateway.events.reconcile import reconcile
+from askonce.settings.events import EventSettings
+from askonce.stores.base import Lease
+
+log = logging.getLogger("askonce")
+_TRIES_PER_PERIOD = 10
+_FETCH_SECONDS = 120
+
+
+class PeriodicReconcile:
+    def __init__(self, engine: Engine, settings: EventSettings, source: str) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._source = source
+        self._is_url = "://" in source
+        if self._is_url and not _is_web_address(source):
+            raise SettingsError("events.reconcile must be an http:// or https:// URL, or the path of a file")
+        self.runs = self.failures = 0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.take_turn()
+            except AskonceError as error:
+                self.failures += 1
+                log.warning("could not reconcile, and will try again: %s", error)
+            await self._engine.runtime.sleep(self._settings.reconcile_seconds / _TRIES_PER_PERIOD)
+
+    async def take_turn(self) -> None:
+        """The lease is left to run out, which keeps every other worker away for the rest of the period."""
+        engine, lease = self._engine, Lease("reconcile", os.urandom(8).hex(), 0)
+        if not await engine.store.claim(lease, self._settings.reconcile_seconds):
+            return
+        try:
+            data = await (self._fetch() if self._is_url else engine.runtime.offload(self._read))
+            listing = await engine.runtime.offload(lambda: read_listing(data))
+            prefixes = self._settings.reconcile_prefixes or listing.prefixes
+            done = await reconcile(engine, replace(listing, prefixes=prefixes))
+        except AskonceError:
+            await engine.store.release(lease)
+            raise
+        self.runs += 1
+        log.info("reconciled %(listed)d names: %(updated)d updated, %(deleted)d deleted", done)
+
+    def _read(self) -> bytes:
+        try:
+            with Path(self._source).expanduser().open("rb") as file:
+                return file.read(MOST_BYTES + 1)
+        except OSError as error:
+            raise AskonceError(f"cannot read {self._source}: {error.strerror}") from error
+
+    async def _fetch(self) -> bytes:
+        # The rest of the URL may hold a password or a signature, and aiohttp's messages repeat it.
+        host, data = urlsplit(self._source).hostname, bytearray()
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS)) as session,
+                session.get(self._source, allow_redirects=False) as response,
+            ):
+                if response.status != 200:
+                    raise AskonceError(f"{host} answered {response.status} for the list of revisions")
+                while len(data) <= MOST_BYTES and (chunk := await response.content.readany()):
+                    data += chunk
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise AskonceError(f"cannot fetch the list from {host}: {type(error).__name__}") from None
+        return bytes(data)
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

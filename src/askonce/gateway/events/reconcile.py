@@ -1,0 +1,86 @@
+"""Making up for lost events with the source's full list: newer revisions are updates, gaps are deletions."""
+
+import zlib
+from collections.abc import Iterable
+
+import msgspec
+
+from askonce.core.digest import digest_of
+from askonce.core.entry import Head
+from askonce.core.ledger import survives
+from askonce.core.markers import Selector, change_for, marker, split_dependency
+from askonce.engine.engine import Engine
+from askonce.gateway.events.event import deletion
+from askonce.gateway.events.intake import STEP, record_in_steps
+from askonce.gateway.events.listing import Listing, read_listing
+
+_REMEMBERED_SECONDS = 30 * 86400
+
+
+async def take_listing(engine: Engine, body: bytes) -> dict[str, int]:
+    return await reconcile(engine, await engine.runtime.offload(lambda: read_listing(body)))
+
+
+async def reconcile(engine: Engine, listing: Listing) -> dict[str, int]:
+    """Records only differences, so the same list a second time changes nothing."""
+    store, offload = engine.store, engine.runtime.offload
+    record = marker("listed", digest_of(listing.tenant, sorted(listing.prefixes)))
+    # The last list names what no scan can find: answers in flight or held only in another replica's memory.
+    last = await store.recall(record)
+    deleted = await offload(lambda: {name for name in _unpack(last) if listing.lacks(name)})
+    await record_in_steps(engine, [deletion(deleted, listing.tenant)])
+    updated = await _raise_floors(engine, listing)
+    deleted |= await _delete_unlisted(engine, listing)
+    await store.remember(record, await offload(lambda: _pack(listing.revisions)), _REMEMBERED_SECONDS)
+    return {"listed": len(listing.revisions), "updated": updated, "deleted": len(deleted)}
+
+
+def _unlisted(listing: Listing, head: Head) -> list[str]:
+    if listing.tenant not in ("", head.about.tenant):
+        return []
+    return [name for name, _ in map(split_dependency, head.depends) if listing.lacks(name)]
+
+
+async def _delete_unlisted(engine: Engine, listing: Listing) -> set[str]:
+    deleted: set[str] = set()
+    cursor = ""
+    while True:
+        page = await engine.store.scan(cursor)
+        if suspects := [head for head in page.heads.values() if head and _unlisted(listing, head)]:
+            markers = await engine.store.markers({name for head in suspects for name in head.guards})
+            names = {
+                name for head in suspects if survives(head, markers) for name in _unlisted(listing, head)
+            }
+            await record_in_steps(engine, [deletion(names, listing.tenant)])
+            deleted |= names
+        if not (cursor := page.cursor):
+            return deleted
+        await engine.runtime.sleep(0)
+
+
+async def _raise_floors(engine: Engine, listing: Listing) -> int:
+    names, updated = list(listing.revisions), 0
+    for start in range(0, len(names), STEP):
+        wanted = {
+            marker("floor", name, listing.tenant): (name, revision)
+            for name in names[start : start + STEP]
+            if (revision := listing.revisions[name]) is not None
+        }
+        floors = (await engine.store.markers(wanted)).values
+        newer = [f"{name}@{new}" for floor, (name, new) in wanted.items() if new > floors.get(floor, -1)]
+        if newer:
+            await record_in_steps(engine, [change_for(Selector(tuple(newer), listing.tenant or None))])
+        updated += len(newer)
+        await engine.runtime.sleep(0)
+    return updated
+
+
+def _pack(names: Iterable[str]) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(list(names)))
+
+
+def _unpack(packed: bytes | None) -> list[str]:
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(packed or b""), type=list[str])
+    except (zlib.error, ValueError):
+        return []
