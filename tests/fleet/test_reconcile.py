@@ -40,6 +40,7 @@ async def surviving(engine, *dependencies, tenant=""):
         "# today\ndoc:1@5\n\n文档 2@0",
         "\ufeffname,revision\r\ndoc:1,5\r\n文档 2,0\r\n,\r\n",
         'Export, January\n"name";"revision"\n"doc:1";5.0\n"文档 2";0\n;\n',
+        "Revision;Title;Name\n5;Terms, old;doc:1\n0;;文档 2",
         "doc:1\t5\t\r文档 2\t0\t\r",
     ],
 )
@@ -51,7 +52,9 @@ def test_lists_are_read_as_people_save_them(text):
     ("data", "cause"),
     [
         (b"", "send \\[\\]"),
-        (b"<html>Please sign in</html>", "no row"),
+        (b"<html>Please sign in</html>", "line 1"),
+        (b"name,revision\ndoc:1,n/a\ndoc:2,6", "line 2"),
+        (b"id,revision\ndoc:1,5", "`name` and `revision`"),
         (b'{"doc:1": 5', "truncated"),
         (b'{"doc:1": -1}', ">= 0"),
         (b'{"doc:1": 99999999999999999999}', "revision"),

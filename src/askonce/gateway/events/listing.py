@@ -15,6 +15,8 @@ from askonce.core.markers import Text, split_dependency
 MOST_BYTES = 64 * 1024 * 1024
 MOST_NAMES = 1_000_000
 _WHOLE = re.compile(r"([0-9]{1,19})(?:\.0+)?")
+_HEADING = re.compile(r'(^|[,;\t])[ "]*revision[ "]*($|[,;\t])', re.IGNORECASE)
+_TABLE_HINT = "write rows such as doc:42,6, or head two of the columns `name` and `revision`"
 _Revisions = dict[str, Annotated[int, Meta(ge=0)]] | list[str]
 
 
@@ -66,27 +68,38 @@ def _from_json(text: str) -> _Envelope:
 
 
 def _from_table(text: str) -> list[str]:
-    """Rows of `name@revision`, or of a name and a revision. Rows above the first of those are headings."""
-    dependencies: list[str] = []
-    for line, cells in _rows(text):
-        name, _, revision = cells[0].rpartition("@") if len(cells) == 1 else (cells[0], "", cells[-1])
-        if name and len(cells) <= 2 and (whole := _WHOLE.fullmatch(revision)):
-            dependencies.append(f"{name}@{whole[1]}")
-        elif dependencies or (name and revision[:1].isdigit()):
-            raise ValueError(
-                f"line {line} is not a name and a whole revision, as in doc:42,6: {cells!r:.100}"
-            )
+    """Under a heading, its two columns; without one, rows of `name,revision` or `name@revision`."""
+    heading = next((line for line in text[:4096].splitlines() if _HEADING.search(line)), None)
+    sample = heading or "".join(text.rstrip()[-2048:].splitlines()[-1:])
+    rows = _rows(text, delimiter=max(",;\t", key=sample.rfind))
+    columns = _columns(rows) if heading else None
+    dependencies = []
+    for line, cells in rows:
+        pair = (
+            [cell for cell in cells if cell] if columns is None else [*cells[columns[0]], *cells[columns[1]]]
+        )
+        pair = pair[0].rsplit("@", 1) if columns is None and len(pair) == 1 else pair
+        if len(pair) != 2 or not pair[0] or not (whole := _WHOLE.fullmatch(pair[1])):
+            raise ValueError(f"line {line} is not a name and a whole revision: {cells!r:.100}; {_TABLE_HINT}")
+        dependencies.append(f"{pair[0]}@{whole[1]}")
     if not dependencies:
-        raise ValueError("it has no row such as doc:42,6; if the source is really empty, send []")
+        raise ValueError("it has no rows; if the source is really empty, send []")
     return dependencies
 
 
-def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    last = text.rstrip()[-2048:].splitlines()[-1:] or [""]
-    delimiter = max(",;\t", key=last[0].rfind)
-    reader = csv.reader(
-        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+def _columns(rows: Iterator[tuple[int, list[str]]]) -> tuple[slice, slice]:
+    """Reads up to the heading. Slices, so that a short row yields too few cells and not an IndexError."""
+    for _, cells in rows:
+        titles = [cell.lower() for cell in cells]
+        if "name" in titles and "revision" in titles:
+            name, revision = titles.index("name"), titles.index("revision")
+            return slice(name, name + 1), slice(revision, revision + 1)
+    raise ValueError(_TABLE_HINT)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     for row in reader:
-        if (cells := [cell.strip() for cell in row if cell.strip()]) and not cells[0].startswith("#"):
+        if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("# "):
             yield reader.line_num, cells
