@@ -11,7 +11,7 @@ from askonce.core.ledger import EVERYTHING, Change
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime
 from askonce.stores import base
-from askonce.stores.redis import node
+from askonce.stores.redis import node, topology
 from tests.support.redis import Cluster, Redis, Sentinel, eventually
 from tests.support.stores import entry, heads, redis_store
 
@@ -136,15 +136,23 @@ async def test_an_evicted_ledger_starts_a_new_epoch(redis_server, connect):
     assert (await store.ledger()).epoch != before.epoch
 
 
-async def test_a_sentinel_failover_is_followed_while_the_old_primary_still_answers(tmp_path, connect):
+async def test_a_sentinel_failover_is_followed_while_the_old_primary_still_answers(
+    tmp_path, connect, monkeypatch
+):
     with Sentinel(tmp_path) as group:
-        store = connect(group.url.replace("//", f"//{Redis(tmp_path / 'down').address},"))
-        before = await store.ledger()
+        url = group.url.replace("//", f"//{Redis(tmp_path / 'down').address},")
+        reader = connect(url)
+        monkeypatch.setitem(topology._TRUSTED_SECONDS, "sentinel", 600)
+        unaware = connect(url)
+        before = await reader.ledger()
+        assert await unaware.ledger() == before
         group.fail_over()
         async with asyncio.timeout(60):
-            while (after := await recovered(store.ledger)).epoch == before.epoch:
+            while (await recovered(reader.ledger)).epoch == before.epoch:
                 await asyncio.sleep(0.02)
-        assert group.primary.client.hget(store.keys.ledger, "epoch").decode() == after.epoch
+        recorded = await recovered(lambda: unaware.record(Change(marks=("a",))))
+        assert await reader.ledger() == recorded
+        assert group.primary.client.hget(reader.keys.ledger, "epoch").decode() == recorded.epoch
 
 
 async def test_entries_are_found_during_and_after_the_move_of_their_slot(tmp_path):

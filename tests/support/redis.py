@@ -4,7 +4,8 @@ Each is a context manager with a `url`. The fixtures at the end share one of eac
 a test that kills or freezes a server starts its own.
 """
 
-import random
+import itertools
+import os
 import secrets
 import signal
 import socket
@@ -23,6 +24,10 @@ from tests.support.programs import program
 PATIENT = "timeout=20"
 """In test URLs, so that a busy machine does not open the breaker."""
 SLOTS = 16384
+# Below the ephemeral range, so that no client takes the port of a server that restarts; and in a
+# stretch of its own for each test process, since a port is chosen some time before it is bound.
+_FIRST_PORT = 10_000 + os.getpid() % 110 * 200
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
 
 
 def eventually(check, seconds=60):
@@ -37,10 +42,9 @@ def eventually(check, seconds=60):
 
 
 def _free_port():
-    # Below the ephemeral range, so that no client takes the port while its server restarts.
     while True:
         with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", random.SystemRandom().randrange(10_000, 32_000)))
+            probe.bind(("127.0.0.1", next(_PORTS)))
             return probe.getsockname()[1]
 
 

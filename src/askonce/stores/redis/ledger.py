@@ -177,7 +177,8 @@ class RedisLedger:
             await self._run(_FORGET, _MARKER + EVERYTHING, *(part for row in rows for part in row))
 
     async def _run(self, script: Script, *arguments: Argument) -> tuple[Ledger, Any]:
-        reply = await self._server.run(script([self._key], FORMAT_VERSION, secrets.token_hex(8), *arguments))
+        run = self._server.run_for_good if script is _RECORD else self._server.run
+        reply = await run(script([self._key], FORMAT_VERSION, secrets.token_hex(8), *arguments))
         if len(reply) == 1:
             raise Denied(
                 f"this namespace holds format {reply[0].decode(errors='replace')}, and this askonce reads "

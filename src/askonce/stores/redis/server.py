@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from redis import exceptions
@@ -48,6 +49,16 @@ class Server:
 
     async def run(self, routed: Routed) -> Any:
         return (await self.batch([routed]))[0]
+
+    async def run_for_good(self, routed: Routed) -> Any:
+        """A primary that Sentinel has replaced still takes writes, so ask afterwards whether it has been."""
+        if self.location.kind != "sentinel":
+            return await self.run(routed)
+        before = await self.primaries()
+        reply = await self.run(routed)
+        with suppress(StoreError):
+            await self.survey()
+        return reply if self._topology.primaries == before else await self.run(routed)
 
     async def batch(self, commands: Sequence[Routed]) -> list[Any]:
         """One round trip to each server concerned. Not atomic."""
