@@ -44,8 +44,13 @@ class Markers(Struct, frozen=True):
     """Markers that were never set are left out."""
 
 
-def survives(head: Head, markers: Markers) -> bool:
-    if head.epoch != markers.epoch:
+def within(epoch: str, guards: Mapping[str, int], markers: Markers) -> bool:
+    """The fence: whether an answer with these guards is still current."""
+    if epoch != markers.epoch:
         return False
     values = markers.values
-    return not values or all(values.get(name, 0) <= limit for name, limit in head.guards.items())
+    return not values or all(values.get(name, 0) <= limit for name, limit in guards.items())
+
+
+def survives(head: Head, markers: Markers) -> bool:
+    return within(head.epoch, head.guards, markers)

@@ -14,6 +14,8 @@ class StoreSettings(Table, frozen=True):
     tenants_mb: dict[str, Megabytes] = {}
     """Quotas of named tenants, in place of `tenant_mb`."""
     lease_seconds: Seconds = 5
+    credential_seconds: Seconds = 300
+    """A hit needs the upstream to have accepted its credential within this time."""
     erase_seconds: Seconds = 300
     """Invalidated and expired content is physically gone within this time."""
     marker_seconds: Seconds = 86400

@@ -38,6 +38,9 @@ class Page(Struct, frozen=True):
 
 
 class Store(Protocol):
+    async def verify(self) -> None:
+        """At start: raise SettingsError if the store can never work as set. Being down is no such case."""
+
     async def ledger(self) -> Ledger:
         """Reflects every `record` that returned, anywhere, before this call began. Runs on every hit."""
 

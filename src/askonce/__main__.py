@@ -1,0 +1,6 @@
+"""`python -m askonce`."""
+
+from askonce.cli.main import main
+
+if __name__ == "__main__":
+    main()

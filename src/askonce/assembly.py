@@ -1,0 +1,45 @@
+"""Putting a store, an engine and an exchange together from settings, for every front."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from askonce.engine.engine import Engine
+from askonce.engine.janitor import Janitor
+from askonce.runtime.base import Runtime
+from askonce.settings.model import Settings
+from askonce.stores.base import Store
+from askonce.stores.opening import open_store
+
+if TYPE_CHECKING:
+    from askonce.exchange.exchange import Exchange
+
+
+class Assembly:
+    """Building it does no I/O."""
+
+    def __init__(
+        self, settings: Settings, runtime: Runtime, environ: Mapping[str, str], store: Store | None = None
+    ) -> None:
+        self.settings = settings
+        self.runtime = runtime
+        self.environ = environ
+        self.store = store or open_store(settings.folder, settings.store, runtime)
+        self.engine = Engine(self.store, runtime, settings.store)
+        self.janitor = Janitor(self.engine)
+
+    @cached_property
+    def exchange(self) -> "Exchange":
+        """Loaded on first use: a program that only memoizes needs no protocol code."""
+        from askonce.exchange.exchange import Exchange
+
+        return Exchange(self.engine, self.settings, self.environ)
+
+    async def start(self) -> None:
+        """Raises SettingsError if the store can never work as set."""
+        await self.store.verify()
+        self.janitor.start()
+
+    async def close(self) -> None:
+        await self.janitor.stop()
+        await self.store.close()

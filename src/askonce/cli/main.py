@@ -1,0 +1,41 @@
+"""The `askonce` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from askonce.cli.ledger import invalidate, versions
+from askonce.cli.serve import serve
+from askonce.core.errors import AskonceError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (serve, invalidate, versions):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"askonce {version('askonce')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _askonce(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A cache for language-model answers."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="askonce")
+    except AskonceError as error:
+        typer.echo(f"askonce: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,43 @@
+"""`askonce serve`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from askonce.cli import options
+
+
+def serve(
+    upstream: options.Upstreams = None,
+    host: Annotated[str | None, Option(help="127.0.0.1 by default.")] = None,
+    port: Annotated[int | None, Option(help="8470 by default.")] = None,
+    workers: Annotated[int | None, Option(help="Processes; 1 by default.")] = None,
+    data_dir: options.DataDir = None,
+    store: options.StoreUrl = None,
+    namespace: options.Namespace = None,
+    ttl: options.Ttl = None,
+    reuse_sampled: options.ReuseSampled = None,
+    semantic: options.Semantic = None,
+    error_budget: options.ErrorBudget = None,
+    encoder: options.Encoder = None,
+    offline: Annotated[
+        bool | None, Option("--offline", help="Answer from the cache alone; fail a miss.")
+    ] = None,
+    shadow: Annotated[bool | None, Option("--shadow", help="Store and measure, but serve nothing.")] = None,
+    upstream_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The upstream's longest silence; 300 by default.")
+    ] = None,
+    memory_mb: Annotated[
+        float | None, Option(help="Size of each worker's memory layer; 64 by default.")
+    ] = None,
+    disk_mb: Annotated[float | None, Option(help="Size of the store; 1024 by default.")] = None,
+    config: options.Config = None,
+) -> None:
+    """Run the gateway. Each flag is also a variable, such as ASKONCE_DATA_DIR."""
+    flags = {name: value for name, value in locals().items() if name != "config"}
+    from askonce.gateway import server
+    from askonce.gateway.launch import Launch
+
+    if not server.serve(Launch(options.config_file(config), flags)):
+        raise typer.Exit(1)

@@ -1,0 +1,104 @@
+"""Which markers guard an entry, and which a selector raises. Both sides are here so that they agree."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from askonce.core.errors import RequestError
+from askonce.core.ledger import EVERYTHING, Change
+
+LARGEST_REVISION = 2**63 - 1
+LONGEST_NAME = 1024
+_REVISED = re.compile(r"(.*)@([0-9]+)", re.DOTALL)
+
+Text = Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_NAME)]
+
+
+def split_dependency(dependency: str) -> tuple[str, int | None]:
+    """Split "doc:7@5" into its name and revision. An @ before anything but digits is part of the name."""
+    if len(dependency) > LONGEST_NAME:
+        raise RequestError(400, "bad_dependency", f"a dependency is longer than {LONGEST_NAME} characters")
+    revised = _REVISED.fullmatch(dependency.strip())
+    name, revision = (revised[1], int(revised[2])) if revised else (dependency.strip(), None)
+    if not name:
+        raise RequestError(400, "bad_dependency", f"the dependency {dependency!r} has no name")
+    if revision is not None and revision > LARGEST_REVISION:
+        raise RequestError(400, "bad_dependency", f"the revision of {name!r} is above {LARGEST_REVISION}")
+    return name, revision
+
+
+def marker(kind: str, value: str, tenant: str = "") -> str:
+    """The length keeps a tenant's name from running into what follows it."""
+    return f"in:{len(tenant)}:{tenant}:{kind}:{value}" if tenant else f"{kind}:{value}"
+
+
+def selectable(kind: str, values: Iterable[str], tenant: str) -> list[str]:
+    """Markers for something that a selector can name, both with and without a tenant beside it."""
+    tenants = ("", tenant) if tenant else ("",)
+    return [marker(kind, value, confined) for value in values for confined in tenants]
+
+
+def scope_markers(tenant: str = "", access: Iterable[str] = (), credentials: Iterable[str] = ()) -> list[str]:
+    """The markers of one caller; `credentials` are fingerprints."""
+    names = [
+        EVERYTHING,
+        *selectable("access", access, tenant),
+        *selectable("credential", credentials, tenant),
+    ]
+    return [*names, marker("tenant", tenant)] if tenant else names
+
+
+def dependency_guards(depends: Iterable[str], tenant: str, stamp: int) -> dict[str, int]:
+    guards: dict[str, int] = {}
+    for name, revision in map(split_dependency, depends):
+        guards |= dict.fromkeys(selectable("depends", [name], tenant), stamp)
+        if revision is None:
+            guards |= dict.fromkeys(selectable("unrevised", [name], tenant), stamp)
+        else:
+            for floor in selectable("floor", [name], tenant):
+                guards[floor] = min(revision, guards.get(floor, revision))
+    return guards
+
+
+class Selector(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What to invalidate. `tenant` stands alone, or confines one other selector."""
+
+    depends: Annotated[tuple[Text, ...], Meta(min_length=1)] | None = None
+    tenant: Text | None = None
+    access: Text | None = None
+    model: Text | None = None
+    credential: Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$")] | None = None
+    entry: Text | None = None
+    all: bool = False
+
+
+def read_selector(fields: Any) -> Selector:
+    try:
+        return msgspec.convert(fields, Selector)
+    except msgspec.ValidationError as error:
+        raise RequestError(400, "bad_selector", f"not a valid selector: {error}") from error
+
+
+def change_for(selector: Selector) -> Change:
+    tenant = (selector.tenant or "").strip()
+    given = [kind for kind in selector.__struct_fields__ if kind != "tenant" and getattr(selector, kind)]
+    if len(given) > 1:
+        raise RequestError(400, "bad_selector", f"give one selector at a time, not {' and '.join(given)}")
+    if not given and not tenant:
+        kinds = ", ".join(selector.__struct_fields__)
+        raise RequestError(400, "bad_selector", f"the selector is empty: give one of {kinds}")
+    if not given or selector.all:
+        return Change(marks=(marker("tenant", tenant) if tenant else EVERYTHING,))
+    if not selector.depends:
+        return Change(marks=(marker(given[0], getattr(selector, given[0]).strip(), tenant),))
+    marks: list[str] = []
+    floors: dict[str, int] = {}
+    for name, revision in map(split_dependency, selector.depends):
+        marks.append(marker("depends" if revision is None else "unrevised", name, tenant))
+        if revision is not None:
+            floor = marker("floor", name, tenant)
+            floors[floor] = max(revision, floors.get(floor, 0))
+    return Change(marks=tuple(marks), floors=floors)

@@ -1,0 +1,115 @@
+"""Every change to the ledger: invalidations, version labels and model snapshots."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from askonce.core.errors import RequestError, StoreError
+from askonce.core.ledger import Change, Ledger
+from askonce.core.markers import Selector, Text, change_for
+from askonce.core.notes import Amendment, Notes, models_answered_by, read_notes, relabelled, salt_of, sighted
+from askonce.core.recent import Recent
+from askonce.runtime.base import Runtime
+from askonce.stores.base import Store
+
+log = logging.getLogger("askonce")
+
+_ATTEMPTS = 50
+Labels = Annotated[dict[Text, Text | None], msgspec.Meta(min_length=1, max_length=100)]
+
+
+def read_labels(fields: Any) -> dict[str, str | None]:
+    try:
+        return msgspec.convert(fields, Labels)
+    except msgspec.ValidationError as error:
+        message = f'version labels look like {{"knowledge": "v8"}}: {error}'
+        raise RequestError(400, "bad_versions", message) from error
+
+
+class Bookkeeper:
+    def __init__(self, store: Store, runtime: Runtime) -> None:
+        self._store = store
+        self._runtime = runtime
+        self._absences: Recent[str, dict[str, int]] = Recent(2048)
+        self.salted: tuple[Ledger | None, str] = None, ""
+        """The ledger last seen, and the salt of its labels."""
+        self.listeners: list[Callable[[Change], None]] = []
+        """Told of each change that this process has recorded."""
+        self.losses = 0
+        """How often this process has seen the store lose its ledger."""
+
+    def notice(self, ledger: Ledger) -> str:
+        """Take note of a changed ledger, and return its salt."""
+        last = self.salted[0]
+        salt = salt_of(read_notes(ledger.notes).labels)
+        self.salted = ledger, salt
+        if last is not None and last.epoch != ledger.epoch:
+            self.losses += 1
+            if labels := read_notes(last.notes).labels:
+                log.warning("the store lost its version labels, which were %s: set them again", labels)
+        return salt
+
+    async def notes(self) -> Notes:
+        return read_notes((await self._store.ledger()).notes)
+
+    async def record(self, change: Change) -> Ledger:
+        """Raises StoreError unless the change is durably recorded."""
+        ledger = await self._try(change)
+        if ledger is None:
+            raise StoreError("the store refused the change")
+        return ledger
+
+    async def _try(self, change: Change) -> Ledger | None:
+        ledger = await self._store.record(change)
+        for listener in self.listeners if ledger else ():
+            listener(change)
+        return ledger
+
+    async def invalidate(self, selector: Selector) -> Ledger:
+        change = change_for(selector)
+        if selector.model:
+            # Calls in flight know only the alias that they asked for.
+            aliases = models_answered_by(await self.notes(), selector.model)
+            marks = [
+                mark
+                for alias in aliases
+                if alias
+                for mark in change_for(replace(selector, model=alias)).marks
+            ]
+            change = Change(marks=(*change.marks, *marks))
+        return await self.record(change)
+
+    async def amend(self, decide: Callable[[Notes], Amendment | None]) -> Notes:
+        """Apply a pure decision to the notes, again if another process changed them meanwhile."""
+        for _ in range(_ATTEMPTS):
+            held = (await self._store.ledger()).notes
+            amendment = decide(read_notes(held))
+            if amendment is None:
+                return read_notes(held)
+            notes, marks = amendment
+            if await self._try(Change(marks, notes=msgspec.msgpack.encode(notes), replaces=held)):
+                return notes
+            await self._runtime.sleep(0.005 * self._runtime.random())
+        raise StoreError("the version labels keep changing")
+
+    async def set_labels(self, changes: Mapping[str, str | None]) -> dict[str, str]:
+        """None removes a label. Returns all the labels now in force."""
+        return (await self.amend(lambda notes: relabelled(notes, changes, self._runtime.now()))).labels
+
+    async def sight(self, alias: str, snapshot: str, ledger: Ledger) -> None:
+        """The upstream answered this alias with this snapshot; `ledger` is any recent one."""
+        notes = read_notes(ledger.notes)
+        before = self._absences.get(alias) or {}
+        absent = {
+            name: before.get(name, 0) + 1 for name in notes.snapshots.get(alias, ()) if name != snapshot
+        }
+        self._absences.put(alias, absent)
+
+        def decide(notes: Notes) -> Amendment | None:
+            return sighted(notes, alias, snapshot, absent, self._runtime.now())
+
+        if decide(notes) is not None:
+            await self.amend(decide)

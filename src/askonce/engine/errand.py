@@ -1,0 +1,230 @@
+"""One request's way through the engine: look, wait for another's computation, or lead one."""
+
+import time
+from abc import ABC, abstractmethod
+from typing import Generic, Self, TypeVar
+
+from askonce.core.errors import StoreError
+from askonce.core.ledger import Ledger
+from askonce.core.markers import LARGEST_REVISION, marker
+from askonce.core.outcome import Outcome, Reason, Result
+from askonce.engine.ask import Ask, Look
+from askonce.engine.engine import Engine
+from askonce.engine.flight import Ending, Flight
+from askonce.stores.local import Copy
+
+T = TypeVar("T")
+
+_FIRST_POLL, _SLOWEST_POLL = 0.005, 0.1
+
+
+class Errand(ABC, Generic[T]):
+    """A front says how to serve an entry and how to compute; T is what it returns, and is never None."""
+
+    engine: Engine
+    ask: Ask
+    outcome: Outcome
+    look: Look
+    """The first lookup; set by `obtain`."""
+    solitary: bool
+    """Never waits for another caller and never takes its answer."""
+
+    @abstractmethod
+    def serve(self, copy: Copy, result: Result, now: float) -> T | None:
+        """None if the entry cannot supply what this caller wants."""
+
+    @abstractmethod
+    async def lead(self, flight: Flight) -> T:
+        """Compute. Announce the findings, then `engine.fill` and `engine.end`, now or later.
+
+        If this raises, the flight ends as AGAIN, unless the work goes on under `flight.deserted`.
+        """
+
+    @abstractmethod
+    async def follow(self, flight: Flight) -> T | Ending:
+        """Share an announced, current flight; or say what to do instead."""
+
+    @abstractmethod
+    async def alone(self) -> T:
+        """Compute without sharing or storing."""
+
+    @abstractmethod
+    def twin(self) -> Self:
+        """The same request with a new, background outcome, to refresh a stale entry."""
+
+    def refreshed(self, result: T) -> None:
+        """What a twin's `lead` returned, which no caller takes."""
+        return
+
+    async def missed(self) -> T | None:
+        """A last chance before computing, such as a semantic neighbour."""
+        return None
+
+    async def obtain(self) -> T:
+        look = self.look = await self.engine.lookup.begin(self.ask)
+        self.outcome.entry = look.key
+        if look.copy is not None and (served := self.serve(look.copy, Result.HIT, look.now)) is not None:
+            return served
+        if look.ledger is None or self.ask.refresh:
+            self.outcome.reason = look.reason or Reason.NO_CACHE
+        elif (served := await self.find(ledger=look.ledger)) is not None:
+            return served
+        served = await self.missed()
+        return await self.compute() if served is None else served
+
+    async def find(self, *, ledger: Ledger | None = None, again: bool = False) -> T | None:
+        """Serve from the store. Only the first look says why a request missed."""
+        grace = 0 if again else self.ask.life.stale_while_revalidate
+        [found] = await self.engine.lookup.find(
+            self.ask, [self.look.key], ledger=ledger, grace=grace, reread=again
+        )
+        if isinstance(found, Copy):
+            now = self.engine.runtime.now()
+            stale = now >= found.head.fresh_until
+            served = self.serve(found, Result.STALE if stale else Result.HIT, now)
+            if served is not None:
+                if stale and grace:
+                    self.revalidate()
+                return served
+            found = Reason.FORM
+        if not again and self.outcome.reason is None:
+            self.outcome.reason = found
+        return None
+
+    @property
+    def stale_if_error(self) -> float:
+        return 0 if self.look.ledger is None or self.ask.refresh else self.ask.life.stale_if_error
+
+    async def find_stale(self) -> T | None:
+        """For when the computation has failed: the entry, within its stale-if-error window."""
+        if not (grace := self.stale_if_error):
+            return None
+        [found] = await self.engine.lookup.find(self.ask, [self.look.key], grace=grace, vouch=False)
+        return self.serve(found, Result.STALE, self.engine.runtime.now()) if isinstance(found, Copy) else None
+
+    async def compute(self) -> T:
+        ledger = self.look.ledger
+        if ledger is None or self.outcome.reason is Reason.STORE_ERROR:
+            return await self.alone()
+        deadline = time.monotonic() + self.ask.patience
+        obsolete = None
+        while True:
+            flight = Flight(self.ask, self.look, ledger, self.engine.runtime)
+            ahead = self.engine.flights.board(flight, obsolete)
+            if ahead is flight:
+                return await self._take_lead(flight, deadline, obsolete)
+            step = Ending.ALONE if self.solitary else await self._wait_for(ahead, ledger, deadline)
+            if not isinstance(step, Ending):
+                return step
+            if step is Ending.ALONE:
+                return await self._go_alone()
+            if ahead.ending is not None and (served := await self.find(again=True)) is not None:
+                self.outcome.result = Result.SHARED
+                return served
+            obsolete = ahead
+
+    async def _go_alone(self) -> T:
+        if self.outcome.reason is not Reason.STORE_ERROR and not self.solitary:
+            self.outcome.reason = Reason.UNSHARED
+        return await self.alone()
+
+    async def _wait_for(self, flight: Flight, ledger: Ledger, deadline: float) -> T | Ending:
+        began, max_age = time.monotonic(), self.ask.max_age
+        if max_age is not None and self.look.now - flight.started > max_age:
+            return Ending.AGAIN
+        flight.enter(self)
+        try:
+            if not await self.engine.is_current(flight, ledger):
+                return Ending.AGAIN
+            if not await flight.announced.wait(deadline - began):
+                return Ending.ALONE
+            # Again, now that the dependencies which only the response names are known.
+            if flight.ending is Ending.AGAIN or not await self.engine.is_current(flight, ledger):
+                return Ending.AGAIN
+            self.outcome.waited += time.monotonic() - began
+            return Ending.ALONE if flight.ending is Ending.ALONE else await self.follow(flight)
+        except StoreError as error:
+            self.engine.faults.note(error)
+            self.outcome.reason = Reason.STORE_ERROR
+            return Ending.ALONE
+        finally:
+            flight.leave(self)
+
+    async def _take_lead(self, flight: Flight, deadline: float, obsolete: Flight | None) -> T:
+        flight.replaces = self.outcome.reason in (Reason.NO_CACHE, Reason.MAX_AGE)
+        flight.enter(self)
+        try:
+            outranks = obsolete.ledger.counter + 1 if obsolete is not None and obsolete.leased else 0
+            step = await self._win_lease(flight, deadline, LARGEST_REVISION if self.ask.refresh else outranks)
+            if step is None:
+                return await self.lead(flight)
+        except BaseException:
+            if flight.deserted is None:
+                self.engine.end(flight, Ending.AGAIN)
+            raise
+        finally:
+            flight.leave(self)
+        if isinstance(step, Ending):
+            self.engine.end(flight, step)
+            return await self._go_alone()
+        self.engine.end(flight, Ending.AGAIN)
+        return step
+
+    async def _win_lease(self, flight: Flight, deadline: float, outranks: int) -> T | Ending | None:
+        """None once this caller is to compute; the answer instead if another process delivers it."""
+        engine, began, pause = self.engine, time.monotonic(), 0.0
+        try:
+            while True:
+                flight.leased = await engine.store.claim(
+                    flight.lease, engine.settings.lease_seconds, outranks
+                )
+                if self.solitary:
+                    return None if flight.leased else Ending.ALONE
+                if pause:
+                    self.outcome.waited = time.monotonic() - began
+                # Look again even after winning: the last holder may have finished just before.
+                if not self.ask.refresh and (served := await self.find(again=True)) is not None:
+                    self.outcome.result = Result.SHARED if pause else self.outcome.result
+                    return served
+                if flight.leased:
+                    return None
+                if time.monotonic() > deadline or self.outcome.background:
+                    return Ending.ALONE
+                if not pause:
+                    outranks = max(outranks, await self._last_invalidation(flight))
+                    await engine.store.remember(marker("wanted", flight.key), b"1", self.ask.patience)
+                pause = min(max(pause * 1.5, _FIRST_POLL), _SLOWEST_POLL)
+                await engine.runtime.sleep(pause)
+        except StoreError as error:
+            engine.faults.note(error)
+            self.outcome.reason = Reason.STORE_ERROR
+            return None
+
+    async def _last_invalidation(self, flight: Flight) -> int:
+        """A holder that began before this is computing a dead answer, and is not worth waiting for."""
+        names = [name for name, limit in flight.guards().items() if limit == flight.ledger.counter]
+        values = (await self.engine.store.markers(names)).values.values()
+        return min(max(values, default=0), flight.ledger.counter)
+
+    def revalidate(self) -> None:
+        """Refresh the entry in the background, unless someone already does."""
+        engine, ledger = self.engine, self.look.ledger
+        if ledger is None or self.look.key in engine.flights.joinable:
+            return
+        twin = self.twin()
+        twin.look = self.look
+        flight = Flight(twin.ask, twin.look, ledger, engine.runtime)
+        if engine.flights.board(flight) is flight:
+            engine.runtime.spawn(twin._refresh(flight))
+
+    async def _refresh(self, flight: Flight) -> None:
+        # Stays aboard to the end: nobody reads a refresh, and yet it must not count as deserted.
+        flight.enter(self)
+        led = False
+        try:
+            if await self._win_lease(flight, 0, 0) is None and flight.leased:
+                self.refreshed(await self.lead(flight))
+                led = True
+        finally:
+            if not led:
+                self.engine.end(flight, Ending.AGAIN)

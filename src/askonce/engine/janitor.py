@@ -1,0 +1,133 @@
+"""The engine's background work: keeping leases alive, and erasing what may no longer be served."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from askonce.core.freshness import CLOCK_SKEW
+from askonce.core.ledger import EVERYTHING, Change, survives
+from askonce.core.notes import reclaimed
+from askonce.engine.engine import Engine
+from askonce.engine.faults import log
+from askonce.engine.filling import marker_life
+from askonce.runtime.base import Signal
+from askonce.stores.base import Lease
+
+_SWEEPS_PER_PROMISE = 3
+_LOCAL_BATCH = 200
+_FIRST_PAUSE = 2
+_STOP_SECONDS = 2
+
+
+class Janitor:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._stopped = engine.runtime.signal()
+        self._ended: list[Signal] = []
+        self._sweep_lease: Lease | None = None
+        self._clock_offset = engine.runtime.now() - time.monotonic()
+
+    def start(self) -> None:
+        settings = self._engine.settings
+        sweep_seconds = settings.erase_seconds / _SWEEPS_PER_PROMISE
+        # Apart, so that a long sweep cannot let a lease lapse.
+        self.repeat(self.renew, min(settings.lease_seconds / 3, 1))
+        self.repeat(self.tidy, 1)
+        self.repeat(self.sweep, sweep_seconds)
+
+    def repeat(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+        """Run a chore this often until the janitor stops. One that fails is tried again next time."""
+        ended = self._engine.runtime.signal()
+        self._ended.append(ended)
+        self._engine.runtime.spawn(self._repeat(chore, seconds, ended))
+
+    async def stop(self) -> None:
+        """Lets chores under way finish, so that none touches a closed store."""
+        self._stopped.set()
+        for ended in self._ended:
+            await ended.wait(_STOP_SECONDS)
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float, ended: Signal) -> None:
+        # Soon at first, so that a short-lived program does its share.
+        pause = min(seconds, _FIRST_PAUSE)
+        while not await self._stopped.wait(pause):
+            pause = seconds
+            try:
+                with self._engine.faults:
+                    await chore()
+            except Exception:
+                log.exception("routine work failed")
+        ended.set()
+
+    async def renew(self) -> None:
+        engine = self._engine
+        leases = [flight.lease for flight in list(engine.flights.running) if flight.leased]
+        if self._sweep_lease is not None:
+            leases.append(self._sweep_lease)
+        if leases:
+            await engine.store.renew(leases, engine.settings.lease_seconds)
+
+    async def tidy(self) -> None:
+        engine = self._engine
+        offset = engine.runtime.now() - time.monotonic()
+        if offset < self._clock_offset - CLOCK_SKEW:
+            await engine.books.record(Change(marks=(EVERYTHING,)))
+            log.warning("the clock went back, so the age of entries is unknown: all were invalidated")
+        self._clock_offset = offset
+        for voucher in list(engine.vouchers.unrecorded):
+            await engine.vouchers.refuse(voucher)
+        engine.books.notice(await engine.store.ledger())
+        await engine.store.tidy()
+
+    async def sweep(self) -> None:
+        """Each process sweeps its own copies; one of them sweeps the store."""
+        await self._sweep_copies()
+        engine = self._engine
+        lease = Lease("sweep", os.urandom(8).hex(), 0)
+        if await engine.store.claim(lease, engine.settings.lease_seconds):
+            self._sweep_lease = lease
+            try:
+                await self._sweep_store()
+            finally:
+                self._sweep_lease = None
+                await engine.store.release(lease)
+
+    async def _sweep_copies(self) -> None:
+        engine = self._engine
+        copies = engine.copies.all()
+        for start in range(0, len(copies), _LOCAL_BATCH):
+            batch = copies[start : start + _LOCAL_BATCH]
+            for copy in batch:
+                if copy.head.keep_until <= engine.runtime.now():
+                    engine.copies.drop(copy.head.key)
+            await engine.lookup.invalidated(batch, await engine.store.ledger())
+            await engine.runtime.sleep(0)
+
+    async def _sweep_store(self) -> None:
+        engine = self._engine
+        store, settings, now = engine.store, engine.settings, engine.runtime.now()
+        notes = await engine.books.amend(lambda notes: reclaimed(notes, now - settings.version_seconds))
+        await store.prune(now - marker_life(notes.longest_life) - settings.marker_seconds)
+        ledger = await store.ledger()
+        # Twice for each state of the ledger: a fill that raced the change may land behind the first pass.
+        once, twice = (msgspec.msgpack.encode((ledger.epoch, ledger.counter, n)) for n in (1, 2))
+        last = await store.recall("swept")
+        if last != twice and await self._erase_dead():
+            await store.remember("swept", twice if last == once else once, settings.marker_seconds)
+        await store.scrub()
+
+    async def _erase_dead(self) -> bool:
+        """False if the janitor was stopped on the way."""
+        store, cursor = self._engine.store, ""
+        while not await self._stopped.wait(0.001):
+            page = await store.scan(cursor)
+            markers = await store.markers(
+                {name for head in page.heads.values() if head for name in head.guards}
+            )
+            if dead := [key for key, head in page.heads.items() if not head or not survives(head, markers)]:
+                await store.erase(dead)
+            if not (cursor := page.cursor):
+                return True
+        return False

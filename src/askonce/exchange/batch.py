@@ -1,0 +1,155 @@
+"""An embeddings request: each input has an entry of its own, and only the missing ones go upstream."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from askonce.core.digest import digest_of
+from askonce.core.errors import CutStream, RequestError
+from askonce.core.ledger import Ledger
+from askonce.core.markers import selectable
+from askonce.core.outcome import Reason, Result, Usage
+from askonce.engine.ask import Ask, Draft, labelled
+from askonce.exchange.call import Call
+from askonce.exchange.messages import JSON_TYPE, Reply, whole_body
+from askonce.exchange.stored import unpack
+from askonce.exchange.turn import Turn
+from askonce.protocols.base import Answer
+from askonce.protocols.registry import EMBEDDINGS
+from askonce.stores.local import Copy
+
+
+class Batch(Turn):
+    _sent: Sequence[int] = (0,)
+    """The positions of the inputs that go upstream."""
+    _whole = False
+    """The reply already holds every input."""
+
+    @property
+    def _single(self) -> bool:
+        return len(self.plan.asks) == 1
+
+    async def obtain(self) -> Reply:
+        if self._single:
+            return await super().obtain()
+        asks = self.plan.asks
+        look = self.look = await self.engine.lookup.begin(asks[0])
+        self._keys = [labelled(ask.key, look.salt) for ask in asks]
+        cached: dict[str, Copy] = {}
+        if look.ledger is None or self.ask.refresh:
+            self.outcome.reason = look.reason or Reason.NO_CACHE
+        else:
+            cached = await self._cached(ledger=look.ledger)
+            if (reply := self._serve_all(cached, Result.HIT)) is not None:
+                return reply
+        if self.withheld is not None or len({_answer(copy).model for copy in cached.values()}) > 1:
+            cached = {}
+        first = {
+            key: position for position, key in reversed(list(enumerate(self._keys))) if key not in cached
+        }
+        self._sent = sorted(first.values()) if cached else range(len(asks))
+        self._board_as([asks[position] for position in self._sent])
+        if cached:
+            self.outcome.reason = Reason.PARTIAL
+        reply = await self.missed() or await self.compute()
+        return (
+            await self._merge(cached, reply) if cached and not self._whole and reply.status == 200 else reply
+        )
+
+    def _board_as(self, asks: list[Ask]) -> None:
+        """Requests that lack the same inputs share a flight, whatever else they ask for."""
+        keys = [self._keys[position] for position in self._sent]
+        key = keys[0] if len(keys) == 1 else digest_of(keys)
+        self.ask = replace(
+            asks[0], markers=(*asks[0].markers, *selectable("entry", keys, self.plan.caller.tenant))
+        )
+        self.look = replace(self.look, key=key, copy=None)
+
+    async def _cached(
+        self, *, ledger: Ledger | None = None, again: bool = False, grace: float = 0
+    ) -> dict[str, Copy]:
+        keys = list(dict.fromkeys(self._keys))
+        found = await self.engine.lookup.find(
+            self.ask, keys, ledger=ledger, reread=again, grace=grace, vouch=not grace
+        )
+        reasons = [one for one in found if isinstance(one, Reason)]
+        self.outcome.reason = self.outcome.reason or next(iter(reasons), None)
+        return {
+            key: one
+            for key, one in zip(keys, found, strict=True)
+            if isinstance(one, Copy) and _is_vector(one)
+        }
+
+    def _serve_all(self, cached: dict[str, Copy], result: Result) -> Reply | None:
+        if not all(key in cached for key in self._keys):
+            return None
+        answers = [_answer(cached[key]) for key in self._keys]
+        if len({answer.model for answer in answers}) > 1:
+            return None
+        self.copy = min(cached.values(), key=lambda copy: copy.head.started)
+        self.head, outcome = self.copy.head, self.outcome
+        if self.withheld is not None:
+            outcome.reason = self.withheld
+            return None
+        counts = [answer.usage.prompt for answer in answers]
+        outcome.usage = Usage(None if None in counts else sum(filter(None, counts)))
+        outcome.result, outcome.reason = result, None
+        outcome.age = max(self.engine.runtime.now() - self.head.started, 0)
+        self._whole = True
+        return _joined(Reply(200, [JSON_TYPE], b""), answers)
+
+    async def find(self, *, ledger: Ledger | None = None, again: bool = False) -> Reply | None:
+        if self._single:
+            return await super().find(ledger=ledger, again=again)
+        return self._serve_all(await self._cached(ledger=ledger, again=again), Result.HIT)
+
+    async def find_stale(self) -> Reply | None:
+        grace = self.stale_if_error
+        if self._single or not grace:
+            return await super().find_stale()
+        return self._serve_all(await self._cached(grace=grace), Result.STALE)
+
+    def outgoing(self) -> bytes:
+        body = self.body if len(self._sent) < len(self.plan.asks) else None
+        if body is None:
+            return self.request.body
+        inputs = EMBEDDINGS.inputs(body) or []
+        return EMBEDDINGS.subset(body, [inputs[position] for position in self._sent])
+
+    def drafts(self, call: Call) -> list[Draft] | None:
+        if call.status != 200:
+            return super().drafts(call) if self._single else None
+        assert call.verdict is not None and call.verdict.answer is not None
+        answers = EMBEDDINGS.split(call.verdict.answer.document or b"", len(self._sent))
+        if answers is None:
+            return None
+        asks = [self.plan.asks[position] for position in self._sent]
+        return [replace(self.draft(call, answer), ask=ask) for ask, answer in zip(asks, answers, strict=True)]
+
+    async def _merge(self, cached: dict[str, Copy], reply: Reply) -> Reply:
+        try:
+            fresh = EMBEDDINGS.split(await whole_body(reply), len(self._sent))
+        except CutStream as error:
+            raise RequestError(502, "upstream_failed", str(error)) from error
+        answers = {key: _answer(copy) for key, copy in cached.items()}
+        # Vectors of two snapshots cannot be compared, so a batch never mixes them.
+        if fresh is None or fresh[0].model != next(iter(answers.values())).model:
+            self._sent = range(len(self.plan.asks))
+            self.outcome.result, self.outcome.reason = Result.MISS, Reason.FORM
+            return await self.alone()
+        answers |= {self._keys[position]: answer for position, answer in zip(self._sent, fresh, strict=True)}
+        return _joined(reply, [answers[key] for key in self._keys])
+
+
+def _answer(copy: Copy) -> Answer:
+    return unpack(copy.payload).answer
+
+
+def _is_vector(copy: Copy) -> bool:
+    return unpack(copy.payload).status == 200
+
+
+def _joined(reply: Reply, answers: list[Answer]) -> Reply:
+    body = EMBEDDINGS.join(answers)
+    kept = [pair for pair in reply.headers if pair[0] not in (b"content-length", b"etag", b"content-digest")]
+    return Reply(200, [*kept, (b"content-length", b"%d" % len(body))], body)

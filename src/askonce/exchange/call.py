@@ -1,0 +1,113 @@
+"""One upstream call, judged as its bytes pass through."""
+
+from collections.abc import Awaitable, Callable
+
+from askonce.core.errors import CutStream, RequestError
+from askonce.core.outcome import Reason
+from askonce.exchange.labels import OWN_HEADERS
+from askonce.exchange.messages import Header, Reply, Response, header
+from askonce.exchange.plan import Plan
+from askonce.protocols.base import Answer, Verdict
+
+DETERMINISTIC_REFUSALS = (400, 404, 413, 422)
+
+
+class Refused:
+    """One of askonce's own errors in the place of a response, so that waiters share it like any other."""
+
+    arrived = True
+
+    def __init__(self, reply: Reply) -> None:
+        self.status, self.headers, self._body = reply.status, reply.headers, reply.body
+
+    async def read(self) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    def close(self) -> None:
+        return None
+
+
+class Call:
+    """`finished` is awaited before the bytes that complete the answer are passed on.
+
+    A client may act on those bytes at once, and its next request must then find the entry.
+    """
+
+    def __init__(
+        self,
+        response: Response,
+        plan: Plan,
+        limit: int,
+        finished: Callable[["Call"], Awaitable[None]],
+        closed: Callable[["Call"], None],
+        error: RequestError | None = None,
+    ) -> None:
+        self.status = response.status
+        self.headers: list[Header] = [pair for pair in response.headers if pair[0] not in OWN_HEADERS]
+        self.error = error
+        self.verdict: Verdict | None = None
+        self.received = 0
+        self._response = response
+        self._plan = plan
+        self._limit = limit
+        self._finished = finished
+        self._closed: Callable[[Call], None] | None = closed
+        self._chunks: list[bytes] = []
+        length = header(self.headers, b"content-length")
+        self._length = int(length) if length.isdigit() else None
+        self.streamed = header(self.headers, b"content-type").lower().startswith(b"text/event-stream")
+        self._folder = plan.api.folder(plan.reading.form) if plan.api and self.streamed else None
+
+    @property
+    def arrived(self) -> bool:
+        return self._response.arrived
+
+    @property
+    def oversized(self) -> bool:
+        return self.received > self._limit
+
+    async def read(self) -> bytes:
+        try:
+            chunk = await self._response.read()
+        except CutStream:
+            await self._finish(Verdict(None, Reason.CUT))
+            raise
+        self.received += len(chunk)
+        if self.verdict is not None:
+            return chunk
+        if self._plan.api is None:
+            self.verdict = Verdict(None, Reason.PATH)
+        elif self.oversized:
+            await self._finish(Verdict(None, Reason.TOO_LARGE))
+        elif self._folder is None:
+            self._chunks.append(chunk)
+            if not chunk or self.received == self._length:
+                await self._finish(self._judge())
+        elif not chunk or self._folder.feed(chunk) or self.received == self._length:
+            await self._finish(self._judge())
+        return chunk
+
+    def _judge(self) -> Verdict:
+        plan = self._plan
+        assert plan.api is not None
+        if self.status != 200:
+            if plan.policy.negative_ttl and self.status in DETERMINISTIC_REFUSALS and not self.streamed:
+                return Verdict(Answer(b"".join(self._chunks), form=plan.reading.form), None)
+            return Verdict(None, Reason.ERROR)
+        if self.streamed != plan.reading.form.stream:
+            return Verdict(None, Reason.MALFORMED)
+        if self._folder is not None:
+            return self._folder.verdict(plan.policy, plan.reading.limit)
+        return plan.api.judge(b"".join(self._chunks), plan.policy, plan.reading.limit)
+
+    async def _finish(self, verdict: Verdict) -> None:
+        if self.verdict is None:
+            self.verdict, self._folder, self._chunks = verdict, None, []
+            await self._finished(self)
+
+    def close(self) -> None:
+        closed, self._closed = self._closed, None
+        if closed is not None:
+            self._response.close()
+            closed(self)

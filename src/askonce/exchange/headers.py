@@ -1,0 +1,74 @@
+"""Which request headers are forwarded, and which of those are left out of the key."""
+
+from askonce.exchange.messages import Header
+
+CREDENTIALS = (b"authorization", b"x-api-key", b"api-key")
+OWN_PREFIX = b"askonce-"
+
+HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    b"transfer-encoding upgrade".split()
+)
+_OF_THIS_HOP = frozenset(b"host content-length accept-encoding expect".split())
+_TELEMETRY = b"user-agent accept cache-control askonce-session"
+_TRACING = (
+    b"traceparent tracestate baggage b3 sentry-trace uber-trace-id newrelic request-id x-request-id "
+    b"x-client-request-id x-correlation-id x-amzn-trace-id x-cloud-trace-context x-ms-client-request-id"
+)
+# By name, since others of these families (x-forwarded-user, cf-access-*) say who the caller is.
+_LOAD_BALANCERS = (
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto x-forwarded-scheme "
+    b"x-forwarded-server x-real-ip x-request-start cdn-loop cf-ray cf-connecting-ip cf-visitor "
+    b"x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-external-address x-envoy-internal"
+)
+UNKEYED = frozenset(b" ".join((_TELEMETRY, _TRACING, _LOAD_BALANCERS)).split()) | _OF_THIS_HOP | HOP_BY_HOP
+UNKEYED_PREFIXES = (b"x-stainless-", b"x-b3-", b"x-datadog-")
+_PLAIN_JSON = (b"application/json", b"application/json;charset=utf-8")
+
+
+def is_keyed(name: bytes, value: bytes) -> bool:
+    if name == b"content-type":
+        return value.lower().replace(b" ", b"") not in _PLAIN_JSON
+    return name not in UNKEYED and not name.startswith(UNKEYED_PREFIXES)
+
+
+def named_by_connection(headers: list[Header]) -> set[bytes]:
+    return {
+        token.strip()
+        for name, value in headers
+        if name == b"connection"
+        for token in value.lower().split(b",")
+    }
+
+
+def end_to_end(headers: list[Header]) -> list[Header]:
+    dropped = HOP_BY_HOP | named if (named := named_by_connection(headers)) else HOP_BY_HOP
+    return [pair for pair in headers if pair[0] not in dropped]
+
+
+def forwarded(headers: list[Header]) -> list[Header]:
+    return [
+        pair
+        for pair in end_to_end(headers)
+        if not (pair[0] in _OF_THIS_HOP or pair[0].startswith(OWN_PREFIX))
+    ]
+
+
+def directives(value: str) -> dict[str, str]:
+    """Of a Cache-Control header."""
+    pairs = (item.partition("=") for item in value.lower().split(","))
+    return {name.strip(): argument.strip(' "') for name, _, argument in pairs}
+
+
+def items(value: str) -> list[str]:
+    return [item for part in value.split(",") if (item := part.strip())]
+
+
+def text_of(value: bytes) -> str:
+    """Bytes that are not UTF-8 stay distinct."""
+    return value.decode(errors="backslashreplace")
+
+
+def seconds(value: str) -> float | None:
+    """None unless it is a plain, non-negative number."""
+    return float(value) if value.isascii() and value.replace(".", "", 1).isdigit() else None

@@ -1,0 +1,30 @@
+"""Telling a newcomer why nothing is cached."""
+
+import logging
+
+from askonce.core.outcome import Outcome, Reason
+from askonce.exchange.turn import Turn
+
+log = logging.getLogger("askonce")
+
+_HINTS = {
+    Reason.SAMPLED: (
+        "a request was not cached because it asks for a fresh sample (temperature above 0 or absent, and "
+        "no seed). To reuse such answers, start with --reuse-sampled or send `Askonce-Reuse: sampled`"
+    ),
+    Reason.STORED_RESPONSE: (
+        "a Responses request was not cached because the upstream stores it. Send `store: false`, or set "
+        "allow_stored_responses in a policy"
+    ),
+}
+
+
+class Hints:
+    """Each is given once, the first time that it applies."""
+
+    def __init__(self) -> None:
+        self._unsaid: dict[Reason | None, str] = dict(_HINTS.items())
+
+    def __call__(self, outcome: Outcome, turn: Turn | None) -> None:
+        if outcome.reason in self._unsaid:
+            log.warning(self._unsaid.pop(outcome.reason))

@@ -1,0 +1,150 @@
+"""From a request's bytes to its plan. Pure, and memoized so that a repeat is never parsed."""
+
+from collections.abc import Mapping
+
+from askonce.core.digest import digest, digest_of, fingerprint
+from askonce.core.errors import RequestError
+from askonce.core.outcome import Reason
+from askonce.core.recent import Recent
+from askonce.exchange import headers as names
+from askonce.exchange.caller import Caller, read_caller
+from askonce.exchange.identity import asks_for, bypass_reason, surroundings_of
+from askonce.exchange.keys import KeyRing
+from askonce.exchange.messages import Header, Request
+from askonce.exchange.plan import Plan, Target
+from askonce.protocols import body as bodies
+from askonce.protocols.base import PLAIN, Json, Reading
+from askonce.protocols.registry import APIS, EMBEDDINGS
+from askonce.settings.model import Settings
+from askonce.settings.policy import DEFAULT_POLICY, Policy, fits, rules_digest
+from askonce.settings.service import Service, origin_id, service_id
+
+CACHED = {f"/v1{path}": api for path, api in APIS.items()}
+LONGEST_MODEL = 1024
+
+_REMEMBERED_PLANS = 20_000
+_REMEMBERED_CALLERS = 4096
+_HEADER_BYTES_PER_CALLER = 512
+
+
+class Planner:
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.keys = KeyRing(settings, environ)
+        self._policies = {**settings.policies, DEFAULT_POLICY: settings.defaults}
+        self._rules = {name: rules_digest(policy) for name, policy in self._policies.items()}
+        self._targets = [self._target(name, service) for name, service in settings.services.items()]
+        self._targets.sort(key=lambda target: not (target.settings.models or target.settings.paths))
+        self._matched = {
+            name.lower().encode() for policy in self._policies.values() for name in policy.headers
+        }
+        # Leaving out what changes from one request to the next lets most callers be recognised at once.
+        self._unread = (names.UNKEYED - {b"connection", b"cache-control"}) - self._matched
+        self._callers: Recent[tuple[Header, ...], Caller] = Recent(_REMEMBERED_CALLERS)
+        self._plans: Recent[tuple[Caller, str, bytes, str | None, str], Plan] = Recent(_REMEMBERED_PLANS)
+
+    def _target(self, name: str, service: Service) -> Target:
+        key = self.keys.provider_keys.get(name)
+        identity = service_id(name, service, self.settings.store.namespace)
+        return Target(name, identity, service, service.replicas, self.keys, fingerprint(key) if key else "")
+
+    def caller(self, headers: list[Header]) -> Caller:
+        unread = self._unread
+        telling = tuple([pair for pair in headers if pair[0] not in unread])
+        caller = self._callers.get(telling)
+        if caller is None:
+            caller = read_caller(list(telling), self.keys, self._matched)
+            size = sum(len(name) + len(value) for name, value in telling)
+            self._callers.put(telling, caller, 1 + size // _HEADER_BYTES_PER_CALLER)
+        return caller
+
+    def plan(self, request: Request) -> tuple[Plan, Json | None]:
+        """Also returns the body if it had to be parsed. Raises RequestError for a bad request."""
+        caller = self.caller(request.headers)
+        if request.method != "POST" or request.path not in CACHED:
+            return self._passed_through(request, caller), None
+        memo = (caller, request.path, request.query, request.origin, digest(request.body))
+        plan = self._plans.get(memo)
+        if plan is not None:
+            return plan, None
+        body = None if caller.compressed else bodies.parse(request.body)
+        plan = self._cached(request, caller, body)
+        weight = (len(plan.asks) or 1) + (len(request.query) + len(caller.question or "")) // 1024
+        self._plans.put(memo, plan, weight + len(caller.depends) // 8 + len(caller.keyed) // 8)
+        return plan, body
+
+    def _cached(self, request: Request, caller: Caller, body: Json | None) -> Plan:
+        api = CACHED[request.path]
+        readable = body if body is not None else {} if caller.compressed else bodies.loose(request.body)
+        model = _model_of(readable)
+        target = self._choose_target(request, model)
+        name, policy = self._choose_policy(request, caller, model)
+        reading = api.read(readable, policy)
+        voucher = _voucher(target, caller)
+        bypass = Reason.AMBIGUOUS if body is None else bypass_reason(reading, caller, policy)
+        if body is None or bypass is not None:
+            return Plan(api, caller, target, name, policy, reading, bypass, voucher)
+        surroundings = surroundings_of(request, caller, target, policy, self._rules[name])
+        inputs = EMBEDDINGS.inputs(body) if api is EMBEDDINGS else None
+        plan = Plan(
+            api, caller, target, name, policy, reading, None, voucher, surroundings, batch=inputs is not None
+        )
+        return asks_for(plan, body, inputs)
+
+    def _passed_through(self, request: Request, caller: Caller) -> Plan:
+        model = ""
+        if len(self._targets) > 1 and request.body.lstrip().startswith(b"{"):
+            try:
+                model = _model_of(bodies.loose(request.body))
+            except RequestError:
+                model = ""
+        target = self._choose_target(request, model)
+        shared = target.settings.shared_paths
+        if target.held_key and not (shared and fits(request.path, shared) and _is_plain(request.path)):
+            message = f"this path is not among the shared_paths of the service {target.name}"
+            raise RequestError(403, "path_not_shared", message)
+        reading = Reading(model, PLAIN, False, Reason.PATH, False, False)
+        policy = self.settings.defaults
+        return Plan(
+            None, caller, target, DEFAULT_POLICY, policy, reading, Reason.PATH, _voucher(target, caller)
+        )
+
+    def _choose_target(self, request: Request, model: str) -> Target:
+        if request.origin is not None:
+            origin = request.origin
+            return Target(origin, origin_id(origin), Service((origin,)), [origin], self.keys)
+        for target in self._targets:
+            if fits(model, target.settings.models) and fits(request.path, target.settings.paths):
+                return target
+        message = f"no upstream service is configured for the model {model!r} on this path"
+        raise RequestError(404, "no_service", message)
+
+    def _choose_policy(self, request: Request, caller: Caller, model: str) -> tuple[str, Policy]:
+        if caller.policy is not None:
+            chosen = self._policies.get(caller.policy)
+            if chosen is None or not chosen.selectable:
+                raise RequestError(
+                    400, "bad_header", f"Askonce-Policy: callers may not choose {caller.policy!r}"
+                )
+            return caller.policy, chosen
+        for name, policy in self.settings.policies.items():
+            if policy.matches(model, request.path, caller.tenant, caller.matched):
+                return name, policy
+        return DEFAULT_POLICY, self.settings.defaults
+
+
+def _model_of(body: Json) -> str:
+    model = body.get("model")
+    if isinstance(model, str) and len(model) > LONGEST_MODEL:
+        raise RequestError(400, "bad_model", f"the model's name is longer than {LONGEST_MODEL} characters")
+    return model if isinstance(model, str) else ""
+
+
+def _voucher(target: Target, caller: Caller) -> str:
+    """Names the credential that the upstream sees."""
+    return digest_of(target.id, target.held_key or caller.credential)[:24]
+
+
+def _is_plain(path: str) -> bool:
+    """Whether the upstream must read the path as the pattern did."""
+    return ".." not in path and "%2e" not in path.lower() and "\\" not in path

@@ -1,0 +1,86 @@
+"""The admin API's door: the token, the routes, and JSON in and out."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import jiter
+import msgspec
+from msgspec import Struct
+
+from askonce.core.errors import RequestError, StoreError
+from askonce.exchange.labels import refusal
+from askonce.exchange.messages import JSON_TYPE, Reply, Request, header
+from askonce.gateway.asgi import Upload, too_large
+from askonce.protocols.registry import CHAT
+from askonce.settings.base import MEGABYTE
+from askonce.settings.contact import admin_token
+from askonce.settings.model import Settings
+
+ADMIN_PREFIX = "/_askonce"
+_OPEN_ROUTE_BYTES = MEGABYTE // 16
+
+Handler = Callable[[Request], Awaitable[object]]
+"""Returns a Reply, or anything that can be sent as JSON."""
+
+
+class Route(Struct, frozen=True):
+    handler: Handler
+    needs_token: bool
+
+
+def json_of(request: Request) -> Any:
+    try:
+        return jiter.from_json(request.body, catch_duplicate_keys=True, allow_inf_nan=False)
+    except ValueError as error:
+        raise RequestError(400, "invalid_json", f"the request body is not valid JSON: {error}") from error
+
+
+class Admin:
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self._token = admin_token(settings, environ).encode()
+        self._limit = int(settings.limits.request_mb * MEGABYTE)
+        self._routes: dict[str, dict[str, Route]] = {}
+
+    def add(self, method: str, name: str, handler: Handler, *, needs_token: bool = True) -> None:
+        """`name` is the path below /_askonce/."""
+        self._routes.setdefault(name, {})[method] = Route(handler, needs_token)
+
+    def has_token(self, request: Request) -> bool:
+        scheme, _, token = header(request.headers, b"authorization").partition(b" ")
+        return hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"
+
+    async def handle(self, request: Request, upload: Upload) -> Reply:
+        try:
+            result = await self._dispatch(request, upload)
+        except RequestError as error:
+            result = refusal(error, CHAT)
+        except StoreError as error:
+            result = refusal(RequestError(503, "store_unavailable", f"the store failed: {error}", 1), CHAT)
+        reply = result if isinstance(result, Reply) else Reply(200, [JSON_TYPE], msgspec.json.encode(result))
+        if not header(reply.headers, b"content-length"):
+            reply.headers.append((b"content-length", b"%d" % len(reply.body)))
+        if reply.status == 401:
+            reply.headers.append((b"www-authenticate", b'Bearer realm="askonce"'))
+        reply.headers += [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+        return reply
+
+    async def _dispatch(self, request: Request, upload: Upload) -> object:
+        methods = self._routes.get(request.path.removeprefix(ADMIN_PREFIX).removeprefix("/"), {})
+        route, trusted = (
+            methods.get("GET" if request.method == "HEAD" else request.method),
+            self.has_token(request),
+        )
+        if not trusted and (route is None or route.needs_token):
+            raise RequestError(
+                401, "admin_token", "this route needs `Authorization: Bearer` with the admin token"
+            )
+        if route is None:
+            if methods:
+                raise RequestError(405, "bad_method", f"this route takes {' or '.join(methods)}")
+            raise RequestError(404, "no_route", "there is no such admin route")
+        limit = self._limit if trusted else _OPEN_ROUTE_BYTES
+        request.body = await upload.read_past(b"", limit)
+        if len(request.body) > limit:
+            raise too_large(limit)
+        return await route.handler(request)

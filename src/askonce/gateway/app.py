@@ -1,0 +1,124 @@
+"""The ASGI application: a thin front on the exchange."""
+
+import gc
+from asyncio import CancelledError, current_task
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+
+from askonce.assembly import Assembly
+from askonce.core.errors import AskonceError, CutStream, RequestError
+from askonce.exchange.hints import Hints
+from askonce.exchange.messages import Request, Upstream
+from askonce.exchange.planner import CACHED
+from askonce.gateway.admin import ADMIN_PREFIX, Admin
+from askonce.gateway.asgi import Message, Receive, Send, Upload, respond, too_large
+from askonce.gateway.departures import ROUND_SECONDS, Departures
+from askonce.gateway.launch import Launch
+from askonce.gateway.upstream import UpstreamClient
+from askonce.runtime.aio import AsyncioRuntime
+from askonce.settings.base import MEGABYTE
+from askonce.settings.model import Settings
+
+Part = Callable[["Gateway"], AbstractAsyncContextManager[object]]
+"""Entered at start, in order, to add routes, observers and background work; left at the end."""
+
+
+class Gateway:
+    upstream: Upstream
+    client: UpstreamClient
+
+    def __init__(self, launch: Launch, parts: Sequence[Part], environ: Mapping[str, str]) -> None:
+        self.launch = launch
+        self.settings = launch.load(environ)
+        self.assembly = Assembly(self.settings, AsyncioRuntime(), environ)
+        self.engine = self.assembly.engine
+        self.exchange = self.assembly.exchange
+        self.exchange.observers.append(Hints())
+        self.admin = Admin(self.settings, environ)
+        self.reconfigured: list[Callable[[Settings], None]] = []
+        """Told of new settings once they are in force."""
+        self._parts = parts
+        self._departures = Departures()
+        self._limit = int(self.settings.limits.request_mb * MEGABYTE)
+
+    def configure(self, settings: Settings) -> None:
+        """Take new policies, services, callers and limits. Raises SettingsError, and then changes nothing."""
+        self.exchange.configure(settings, self.assembly.environ)
+        self.settings = settings
+        self._limit = int(settings.limits.request_mb * MEGABYTE)
+        for listener in self.reconfigured:
+            listener(settings)
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._live(receive, send)
+        request = Request(
+            scope["method"], scope["raw_path"].decode(), scope["query_string"], scope["headers"], b""
+        )
+        try:
+            if request.path not in CACHED:
+                if not await self._read_other(request, receive, send):
+                    return None
+            else:
+                for name, value in request.headers:
+                    if name == b"content-length" and int(value) > self._limit:
+                        raise too_large(self._limit)
+                message = await receive()
+                request.body = message.get("body", b"")
+                if message.get("more_body", True):
+                    request.body = await Upload(receive).read_past(request.body, self._limit)
+                if len(request.body) > self._limit:
+                    raise too_large(self._limit)
+        except RequestError as error:
+            return await respond(self.exchange.reject(request, error), send)
+        except CutStream:
+            return None
+        departures = self._departures
+        # An upload that is still being read cannot be watched as well.
+        departures.open[receive] = current_task() if request.rest is None else None
+        try:
+            await respond(await self.exchange.handle(request, self.upstream), send)
+        except CancelledError:
+            if receive not in departures.left:
+                raise
+            departures.left.discard(receive)
+        finally:
+            del departures.open[receive]
+        return None
+
+    async def _read_other(self, request: Request, receive: Receive, send: Send) -> bool:
+        """Answer an admin request, or read enough of any other to route it. True if it is to be passed on."""
+        upload = Upload(receive)
+        if request.path.startswith(ADMIN_PREFIX):
+            await respond(await self.admin.handle(request, upload), send)
+            return False
+        if not request.path.startswith("/"):
+            raise RequestError(400, "bad_path", "the request's path does not begin with /")
+        first = await upload.read()
+        request.body = await upload.read_past(first, self._limit if first.startswith(b"{") else MEGABYTE)
+        request.rest = upload if upload.more else None
+        return True
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with AsyncExitStack() as stack:
+            try:
+                await self._start(stack)
+            except AskonceError as error:
+                await stack.aclose()
+                return await send({"type": "lifespan.startup.failed", "message": str(error)})
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        return await send({"type": "lifespan.shutdown.complete"})
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        stack.push_async_callback(self.assembly.close)
+        await self.assembly.start()
+        self.upstream = self.client = UpstreamClient()
+        stack.push_async_callback(self.client.close)
+        self.assembly.janitor.repeat(self._departures.round, ROUND_SECONDS)
+        for part in self._parts:
+            await stack.enter_async_context(part(self))
+        # Full collections would walk every module and memo while requests wait.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 50)

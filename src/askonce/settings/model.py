@@ -1,0 +1,67 @@
+"""All the settings, as askonce.toml spells them."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from askonce.settings.base import Name, Table
+from askonce.settings.capture import CaptureSettings
+from askonce.settings.events import EventSettings
+from askonce.settings.limits import Limits
+from askonce.settings.policy import CONDITIONS, DEFAULT_POLICY, Policy
+from askonce.settings.prices import Price
+from askonce.settings.semantic import SemanticSettings
+from askonce.settings.service import Caller, Service
+from askonce.settings.store import StoreSettings
+
+DEFAULT_SERVICE = "default"
+
+
+class Settings(Table, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8470
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
+    data_dir: Annotated[str, Meta(min_length=1)] | None = None
+    offline: bool = False
+    store: StoreSettings = StoreSettings()
+    limits: Limits = Limits()
+    defaults: Policy = Policy()
+    policies: dict[Name, Policy] = {}
+    services: dict[Name, Service] = {}
+    callers: dict[Name, Caller] = {}
+    semantic: SemanticSettings = SemanticSettings()
+    events: EventSettings = EventSettings()
+    capture: CaptureSettings = CaptureSettings()
+    prices: dict[str, Price] = {}
+
+    def __post_init__(self) -> None:
+        if self.defaults.conditional:
+            raise ValueError(
+                f"`defaults` applies to every request, so it takes none of {', '.join(CONDITIONS)}"
+            )
+        if DEFAULT_POLICY in self.policies:
+            raise ValueError(f"`policies.{DEFAULT_POLICY}` is spelt `[defaults]`")
+        for name, policy in self.policies.items():
+            if not (policy.conditional or policy.selectable):
+                raise ValueError(
+                    f"`policies.{name}` can never apply: give it {', '.join(CONDITIONS)} or selectable"
+                )
+        catching_all = [
+            name for name, service in self.services.items() if not (service.models or service.paths)
+        ]
+        if len(catching_all) > 1:
+            raise ValueError(f"`services.{catching_all[1]}` can never be chosen: give it models or paths")
+        for name, service in self.services.items():
+            if service.key_env and not self.callers:
+                raise ValueError(
+                    f"`services.{name}.key_env` needs `[callers]`, or anyone could spend that key"
+                )
+
+    @property
+    def folder(self) -> Path:
+        if self.data_dir is not None:
+            return Path(self.data_dir).expanduser().absolute()
+        from platformdirs import user_cache_path
+
+        return user_cache_path("askonce")

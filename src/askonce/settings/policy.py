@@ -1,0 +1,70 @@
+"""Policies: the `[defaults]` table, and the named `[policies.NAME]` tables that inherit from it."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta
+
+from askonce.core.digest import digest_of
+from askonce.core.freshness import Life
+from askonce.settings.rules import Rules
+from askonce.settings.semantic import SemanticPolicy
+
+DEFAULT_POLICY = "default"
+CONDITIONS = ("models", "paths", "tenants", "headers")
+
+
+def fits(value: str, patterns: Sequence[str]) -> bool:
+    """No patterns means no condition."""
+    return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)
+
+
+class Policy(Rules, frozen=True):
+    """The rules, when they apply, and how far they are rolled out. Only the rules go into the key."""
+
+    models: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    tenants: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    selectable: bool = False
+    """Callers may choose it with `Askonce-Policy`."""
+    cache: bool = True
+    shadow: bool = False
+    """Store and look up as usual, but serve nothing."""
+    rollout: Annotated[float, Meta(ge=0, le=100)] = 100
+    """The percentage of distinct requests that use the cache."""
+    semantic: SemanticPolicy = SemanticPolicy()
+
+    @property
+    def conditional(self) -> bool:
+        return any(getattr(self, condition) for condition in CONDITIONS)
+
+    def matches(self, model: str, path: str, tenant: str, headers: Mapping[str, str]) -> bool:
+        return (
+            self.conditional
+            and fits(model, self.models)
+            and fits(path, self.paths)
+            and (not self.tenants or (bool(tenant) and fits(tenant, self.tenants)))
+            and all(
+                name.lower() in headers and fnmatchcase(headers[name.lower()], pattern)
+                for name, pattern in self.headers.items()
+            )
+        )
+
+
+def life_of(rules: Rules) -> Life:
+    return Life(rules.ttl, rules.jitter, rules.stale_while_revalidate, rules.stale_if_error)
+
+
+def rules_digest(rules: Rules) -> str:
+    """Of the rules that differ from their defaults, so that a later release can add rules and keep keys."""
+    plain = Rules()
+    changed = [(name, getattr(rules, name)) for name in sorted(Rules.__struct_fields__)]
+    return digest_of(
+        [
+            (name, float(value) if type(value) is int else value)
+            for name, value in changed
+            if value != getattr(plain, name)
+        ]
+    )

@@ -1,0 +1,78 @@
+"""Entries and their eviction, in SQL."""
+
+import sqlite3
+from collections.abc import Collection
+
+from askonce.core.entry import Entry
+from askonce.stores.base import Page
+from askonce.stores.sealing import peek, unseal
+from askonce.stores.sqlite.ledger import as_json
+from askonce.stores.sqlite.schema import EMPTY_PAGES
+
+_USED_SHARE = 0.8
+"""Entries that had a hit may fill this much before they are evicted ahead of those that never had one."""
+_PAGE_BYTES = 4096
+_SCAN_ROWS = 200
+_SELECT = "SELECT key, head, payload FROM entries JOIN payloads USING (id) WHERE key "
+
+
+def read_entries(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, Entry]:
+    if len(keys) == 1:
+        rows = db.execute(_SELECT + "= ?", tuple(keys))
+    else:
+        rows = db.execute(_SELECT + "IN (SELECT value FROM json_each(?))", (as_json(keys),))
+    return {key: entry for key, head, payload in rows if (entry := unseal(key, head, payload))}
+
+
+def scan_entries(db: sqlite3.Connection, cursor: str) -> Page:
+    query = "SELECT id, key, head FROM entries WHERE id > ? ORDER BY id LIMIT ?"
+    rows = db.execute(query, (int(cursor or 0), _SCAN_ROWS)).fetchall()
+    return Page(
+        {key: peek(head) for _, key, head in rows}, str(rows[-1][0]) if len(rows) == _SCAN_ROWS else ""
+    )
+
+
+def erase_entries(db: sqlite3.Connection, keys: Collection[str]) -> None:
+    db.executemany("DELETE FROM entries WHERE key = ?", ((key,) for key in keys))
+
+
+def erase_expired(db: sqlite3.Connection, now: float, most: int) -> int:
+    query = "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE keep_until <= ? LIMIT ?)"
+    return db.execute(query, (now, most)).rowcount
+
+
+def note_use(db: sqlite3.Connection, keys: Collection[str], now: float) -> None:
+    db.executemany("UPDATE entries SET used = ? WHERE key = ?", ((now, key) for key in keys))
+
+
+def insert_entry(db: sqlite3.Connection, entry: Entry, sealed: bytes) -> None:
+    head = entry.head
+    row = db.execute(
+        "INSERT INTO entries (key, owner, size, keep_until, head) VALUES (?, ?, ?, ?, ?)",
+        (head.key, head.owner, len(sealed) + len(entry.payload), head.keep_until, sealed),
+    ).lastrowid
+    db.execute("INSERT INTO payloads VALUES (?, ?)", (row, entry.payload))
+
+
+def bytes_in_use(db: sqlite3.Connection) -> int:
+    """Whole pages, so that the limit bounds the file and not just the payloads in it."""
+    pages = db.execute("PRAGMA page_count").fetchone()[0] - db.execute("PRAGMA freelist_count").fetchone()[0]
+    return int(max(pages - EMPTY_PAGES, 0) * _PAGE_BYTES)
+
+
+def owner_bytes(db: sqlite3.Connection, owner: str) -> int:
+    row = db.execute("SELECT bytes FROM owners WHERE owner = ?", (owner,)).fetchone()
+    return int(row[0]) if row else 0
+
+
+def evict_one(db: sqlite3.Connection, owner: str | None = None) -> bool:
+    """Evict the oldest entry that never had a hit, so a scan evicts only itself. False if none is left."""
+    if owner is None:
+        sizes, among, values = db.execute("SELECT bytes, used_bytes FROM totals"), "", []
+    else:
+        sizes = db.execute("SELECT bytes, used_bytes FROM owners WHERE owner = ?", (owner,))
+        among, values = "owner = ? AND", [owner]
+    total, used = sizes.fetchone() or (0, 0)
+    lowest = "> 0" if used > total * _USED_SHARE else ">= 0"
+    victim = f"SELECT id FROM entries WHERE {among} used {lowest} ORDER BY used, id LIMIT 1"
+    return db.execute(f"DELETE FROM entries WHERE id = ({victim})", values).rowcount > 0

@@ -1,0 +1,62 @@
+"""The ledger and its markers, in SQL."""
+
+import sqlite3
+from collections.abc import Collection
+
+import msgspec
+
+from askonce.core.errors import StoreError
+from askonce.core.ledger import EVERYTHING, Change, Ledger, Markers
+
+_RAISE = """INSERT INTO markers VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET value = max(value, excluded.value), counter = max(counter, excluded.counter),
+        raised = excluded.raised"""
+# One statement, so that the epoch and the markers come from one snapshot.
+_READ_MARKERS = """SELECT NULL, epoch FROM ledger
+    UNION ALL SELECT name, markers.value FROM json_each(?) AS wanted JOIN markers ON name = wanted.value"""
+_PRUNE_BATCH = 5000
+
+
+def as_json(values: Collection[str]) -> str:
+    """For `json_each`, which takes any number of values where placeholders do not."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+def read_ledger(db: sqlite3.Connection) -> Ledger:
+    row = db.execute("SELECT epoch, counter, notes FROM ledger").fetchone()
+    if row is None:
+        raise StoreError("the ledger is missing")
+    return Ledger(*row)
+
+
+def read_markers(db: sqlite3.Connection, names: Collection[str]) -> Markers:
+    values = dict(db.execute(_READ_MARKERS, (as_json(names),)).fetchall())
+    return Markers(values.pop(None, ""), values)
+
+
+def apply_change(db: sqlite3.Connection, change: Change, now: float) -> Ledger | None:
+    before = read_ledger(db)
+    if change.notes is not None and before.notes != change.replaces:
+        return None
+    after = Ledger(before.epoch, before.counter + 1, before.notes if change.notes is None else change.notes)
+    db.execute("UPDATE ledger SET counter = ?, notes = ?", (after.counter, after.notes))
+    db.executemany(_RAISE, ((name, after.counter, after.counter, now, False) for name in change.marks))
+    db.executemany(_RAISE, ((name, value, after.counter, now, True) for name, value in change.floors.items()))
+    return after
+
+
+def prune_some(db: sqlite3.Connection, before: float, most: int, now: float) -> bool:
+    """Forget one batch of markers; False once there are none left to forget."""
+    choose = "SELECT name, counter FROM markers WHERE name != ? AND {} ORDER BY counter LIMIT ?"
+    doomed = db.execute(choose.format("raised < ?"), (EVERYTHING, before, _PRUNE_BATCH)).fetchall()
+    if not doomed:
+        count = "SELECT count(*) FROM markers WHERE name != ? AND NOT floor"
+        excess = db.execute(count, (EVERYTHING,)).fetchone()[0] - most
+        limit = max(min(excess, _PRUNE_BATCH), 0)
+        doomed = db.execute(choose.format("NOT floor"), (EVERYTHING, limit)).fetchall()
+    if doomed:
+        horizon = doomed[-1][1]
+        db.execute(_RAISE, (EVERYTHING, horizon, horizon, now, False))
+        db.executemany("DELETE FROM markers WHERE name = ?", ((name,) for name, _ in doomed))
+        db.execute("UPDATE ledger SET counter = counter + 1")
+    return bool(doomed)

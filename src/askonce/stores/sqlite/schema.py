@@ -1,0 +1,73 @@
+"""The tables of format version 1."""
+
+import secrets
+import sqlite3
+
+from askonce.core.entry import FORMAT_VERSION
+from askonce.core.errors import SettingsError
+
+# Payloads have a table of their own, so that sweeps and touches do not read or rewrite them.
+_STATEMENTS = (
+    "CREATE TABLE ledger (epoch TEXT NOT NULL, counter INTEGER NOT NULL, notes BLOB NOT NULL)",
+    """CREATE TABLE markers (
+        name TEXT PRIMARY KEY, value INTEGER NOT NULL, counter INTEGER NOT NULL,
+        raised REAL NOT NULL, floor INTEGER NOT NULL) WITHOUT ROWID""",
+    "CREATE INDEX markers_by_counter ON markers (counter)",
+    """CREATE TABLE entries (
+        id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, size INTEGER NOT NULL,
+        keep_until REAL NOT NULL, used REAL NOT NULL DEFAULT 0, head BLOB NOT NULL)""",
+    "CREATE INDEX entries_by_expiry ON entries (keep_until)",
+    "CREATE INDEX entries_by_use ON entries (used)",
+    "CREATE INDEX entries_by_owner ON entries (owner, used)",
+    "CREATE TABLE payloads (id INTEGER PRIMARY KEY, payload BLOB NOT NULL)",
+    """CREATE TABLE owners (
+        owner TEXT PRIMARY KEY, bytes INTEGER NOT NULL, used_bytes INTEGER NOT NULL) WITHOUT ROWID""",
+    "CREATE TABLE totals (entries INTEGER NOT NULL, bytes INTEGER NOT NULL, used_bytes INTEGER NOT NULL)",
+    "INSERT INTO totals VALUES (0, 0, 0)",
+    """CREATE TRIGGER entry_added AFTER INSERT ON entries BEGIN
+        UPDATE totals SET entries = entries + 1, bytes = bytes + new.size;
+        INSERT INTO owners VALUES (new.owner, new.size, 0) ON CONFLICT DO UPDATE SET bytes = bytes + new.size;
+    END""",
+    """CREATE TRIGGER entry_used AFTER UPDATE OF used ON entries WHEN old.used = 0 AND new.used > 0 BEGIN
+        UPDATE totals SET used_bytes = used_bytes + new.size;
+        UPDATE owners SET used_bytes = used_bytes + new.size WHERE owner = new.owner;
+    END""",
+    """CREATE TRIGGER entry_erased AFTER DELETE ON entries BEGIN
+        DELETE FROM payloads WHERE id = old.id;
+        UPDATE totals SET entries = entries - 1, bytes = bytes - old.size,
+            used_bytes = used_bytes - old.size * (old.used > 0);
+        UPDATE owners SET bytes = bytes - old.size, used_bytes = used_bytes - old.size * (old.used > 0)
+            WHERE owner = old.owner;
+        DELETE FROM owners WHERE owner = old.owner AND bytes = 0;
+    END""",
+    """CREATE TABLE leases (
+        key TEXT PRIMARY KEY, token TEXT NOT NULL, stamp INTEGER NOT NULL,
+        until REAL NOT NULL) WITHOUT ROWID""",
+    """CREATE TABLE records (
+        name TEXT NOT NULL, member TEXT NOT NULL, until REAL NOT NULL, value NOT NULL,
+        UNIQUE (name, member))""",
+    "CREATE INDEX records_by_expiry ON records (until)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+EMPTY_PAGES = 16
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def prepare(db: sqlite3.Connection, path: object) -> None:
+    """Create the tables in an empty file, and refuse a file of another format."""
+    if _version(db) == 0:
+        db.execute("PRAGMA journal_mode = WAL")
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if _version(db) == 0:
+                for statement in _STATEMENTS:
+                    db.execute(statement)
+                db.execute("INSERT INTO ledger VALUES (?, 0, x'')", (secrets.token_hex(8),))
+    if (found := _version(db)) != FORMAT_VERSION:
+        raise SettingsError(
+            f"{path} has format version {found}, and this askonce reads version {FORMAT_VERSION}: "
+            "upgrade askonce or choose another data folder"
+        )

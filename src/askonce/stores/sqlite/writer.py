@@ -1,0 +1,78 @@
+"""Writes on the request path: those of one loop turn share a transaction, and none waits long."""
+
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from askonce.core.errors import StoreError
+from askonce.runtime.base import Runtime
+from askonce.stores.sqlite.files import Busy, Connection
+
+T = TypeVar("T")
+
+_PATIENCE = 1.0
+_RETRY_SECONDS = 0.001
+
+
+class _Write:
+    __slots__ = ("done", "error", "result", "work")
+
+    def __init__(self, work: Callable[[sqlite3.Connection], Any]) -> None:
+        self.work = work
+        self.done = False
+        self.result: Any = None
+        self.error: StoreError | None = None
+
+
+class Writer:
+    def __init__(self, connection: Connection, runtime: Runtime) -> None:
+        self._connection = connection
+        self._runtime = runtime
+        self._queue: deque[_Write] = deque()
+        self._locked_since: float | None = None
+        self._locked_last = 0.0
+
+    async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        write = _Write(work)
+        self._queue.append(write)
+        await self._runtime.sleep(0)
+        while not (write.done or self._flush()):
+            await self._runtime.sleep(_RETRY_SECONDS)
+        if write.error is not None:
+            raise write.error
+        return write.result  # type: ignore[no-any-return]
+
+    def _flush(self) -> bool:
+        """False if the database is locked and it is still worth waiting."""
+        with self._connection.lock:
+            batch = [self._queue.popleft() for _ in range(len(self._queue))]
+            failure: StoreError | None = None
+            try:
+                if batch:
+                    self._connection.transact(lambda db: _apply(batch, db))
+                    self._locked_since = None
+            except Busy as error:
+                if self._worth_waiting():
+                    self._queue.extendleft(reversed(batch))
+                    return False
+                failure = error
+            except Exception as error:
+                failure = error if isinstance(error, StoreError) else StoreError(repr(error))
+            for write in batch:
+                write.error, write.done = failure, True
+            return True
+
+    def _worth_waiting(self) -> bool:
+        """Once a lock has outlasted our patience, later writes fail at once until it is gone."""
+        now = time.monotonic()
+        if self._locked_since is None or now - self._locked_last > 5 * _PATIENCE:
+            self._locked_since = now
+        self._locked_last = now
+        return now - self._locked_since < _PATIENCE
+
+
+def _apply(batch: list[_Write], db: sqlite3.Connection) -> None:
+    for write in batch:
+        write.result = write.work(db)
