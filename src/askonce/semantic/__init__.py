@@ -1,0 +1,1 @@
+"""Reuse of answers across rewordings, within an error budget."""

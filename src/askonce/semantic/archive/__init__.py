@@ -1,0 +1,1 @@
+"""Where learned questions and evidence are kept: SQLite with usearch, or Redis vector sets."""

@@ -1,0 +1,65 @@
+"""The embedded archive's tables, and a connection that threads can share."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from askonce.core.errors import StoreError
+from askonce.semantic.archive.base import ENTRY_BYTES
+
+SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, grp INTEGER, card BLOB);
+CREATE TABLE IF NOT EXISTS details (id INTEGER PRIMARY KEY, detail BLOB);
+CREATE TABLE IF NOT EXISTS ages (id INTEGER PRIMARY KEY, born REAL, used REAL);
+CREATE TABLE IF NOT EXISTS guards (id INTEGER PRIMARY KEY, key TEXT, guarded BLOB);
+CREATE TABLE IF NOT EXISTS removals (serial INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, id INTEGER);
+CREATE TABLE IF NOT EXISTS evidence (domain TEXT PRIMARY KEY, revision INTEGER, packed BLOB);
+CREATE TABLE IF NOT EXISTS totals (one INTEGER PRIMARY KEY, records INT, weight INT, erasures INT);
+INSERT OR IGNORE INTO totals VALUES (1, 0, 0, 0);
+CREATE INDEX IF NOT EXISTS by_scope ON cards (scope);
+CREATE INDEX IF NOT EXISTS by_group ON cards (grp);
+CREATE INDEX IF NOT EXISTS by_use ON ages (used);
+CREATE INDEX IF NOT EXISTS by_key ON guards (key);
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON details BEGIN
+    UPDATE totals SET records = records + 1, weight = weight + 1 + length(new.detail) / {ENTRY_BYTES};
+END;
+CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON cards BEGIN
+    UPDATE totals SET records = records - 1,
+        weight = weight - 1 - (SELECT length(detail) FROM details WHERE id = old.id) / {ENTRY_BYTES};
+    DELETE FROM details WHERE id = old.id;
+    DELETE FROM ages WHERE id = old.id;
+    DELETE FROM guards WHERE id = old.id;
+    INSERT INTO removals (scope, id) VALUES (old.scope, old.id);
+END;
+COMMIT;
+"""
+
+
+class Connection:
+    def __init__(self, path: Path | None) -> None:
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
+
+    @contextmanager
+    def open(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                yield self._database
+            except sqlite3.Error as error:
+                raise StoreError(f"the semantic index failed: {error}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self.open() as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()

@@ -1,0 +1,36 @@
+"""Giving an assembly its semantic tier, in the same way for every front."""
+
+from functools import partial
+
+from askonce.assembly import Assembly
+from askonce.semantic.advisor import Advisor
+from askonce.semantic.erasure import sweep
+from askonce.semantic.neighbours import Neighbours
+from askonce.semantic.opening import open_tier
+
+_SWEEPS_PER_PROMISE = 4
+
+
+async def attach(assembly: Assembly, *, throwaway: bool = False) -> Advisor:
+    """Load the tier and put it in the exchange. The caller closes it.
+
+    A throwaway tier keeps what it learns in memory, and erases only when `erasure.sweep` is called.
+    """
+    settings, runtime = assembly.settings, assembly.runtime
+    folder, url = (None, None) if throwaway else (settings.folder, settings.store.url)
+    opening = partial(
+        open_tier,
+        settings.semantic,
+        folder,
+        url,
+        settings.store.namespace,
+        now=runtime.now,
+        random=runtime.random,
+    )
+    advisor = Advisor(assembly.engine, await runtime.offload(opening))
+    assembly.exchange.neighbours = neighbours = Neighbours(advisor)
+    assembly.exchange.observers.append(neighbours)
+    if not throwaway:
+        erasing = partial(sweep, assembly.engine, advisor.tier)
+        assembly.janitor.repeat(erasing, settings.store.erase_seconds / _SWEEPS_PER_PROMISE)
+    return advisor

@@ -1,0 +1,64 @@
+"""Invalidated content leaves the semantic tier too, whichever process or command invalidated it."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from askonce.core.ledger import EVERYTHING, Markers, within
+from askonce.core.markers import selectable
+from askonce.engine.engine import Engine
+from askonce.stores.base import Lease
+
+if TYPE_CHECKING:
+    from askonce.semantic.archive.base import Guarded
+    from askonce.semantic.tier import SemanticTier
+
+_NAME = "semantic-swept"
+_REMEMBERED_SECONDS = 365 * 86400
+
+
+class _Swept(Struct, frozen=True):
+    """The records up to `record` survived the ledger in this state."""
+
+    epoch: str = ""
+    counter: int = 0
+    record: int = 0
+
+
+async def sweep(engine: Engine, tier: "SemanticTier") -> None:
+    """One process at a time checks the records against the markers. Raises StoreError."""
+    store, lease = engine.store, Lease(_NAME, os.urandom(8).hex(), 0)
+    if not await store.claim(lease, engine.settings.lease_seconds):
+        return
+    try:
+        ledger, recalled = await store.ledger(), await store.recall(_NAME)
+        last = msgspec.msgpack.decode(recalled, type=_Swept) if recalled else _Swept()
+        cursor = last.record if (last.epoch, last.counter) == (ledger.epoch, ledger.counter) else 0
+        while page := await engine.runtime.offload(partial(tier.guarded, cursor)):
+            markers = await store.markers({name for record in page for name in record.guards})
+            if dead := [record for record in page if not _survives(record, markers, last)]:
+                bad = [record.id for record in dead if _deleted_by_id(record, markers.values)]
+                await engine.runtime.offload(partial(tier.erase, [record.id for record in dead], bad))
+            cursor = page[-1].id
+            await store.renew([lease], engine.settings.lease_seconds)
+        swept = msgspec.msgpack.encode(_Swept(ledger.epoch, ledger.counter, cursor))
+        await store.remember(_NAME, swept, _REMEMBERED_SECONDS)
+    finally:
+        await store.release(lease)
+
+
+def _survives(record: "Guarded", markers: Markers, last: _Swept) -> bool:
+    guards = record.guards
+    if record.id <= last.record and record.epoch == last.epoch:
+        # Forgetting old markers raises this one, but this record has been checked against them.
+        guards = {**guards, EVERYTHING: last.counter}
+    return within(record.epoch, guards, markers)
+
+
+def _deleted_by_id(record: "Guarded", values: Mapping[str, int]) -> bool:
+    [own] = selectable("entry", [record.key], "")
+    return any(name.endswith(own) and values.get(name, 0) > limit for name, limit in record.guards.items())

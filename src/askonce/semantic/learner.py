@@ -1,0 +1,166 @@
+"""The tier's work off the request path. Every miss shows whether the best offer would have been right."""
+
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from askonce.core.digest import digest_of
+from askonce.semantic.archive.base import Archive, Guarded
+from askonce.semantic.guards.asker import echoed_details, repeats_asker
+from askonce.semantic.learning.evidence import RIGHT, WRONG, Findings, Sighting, Trial
+from askonce.semantic.learning.grouping import Grouping, Judge
+from askonce.semantic.learning.groups import answer_terms
+from askonce.semantic.learning.neighbourhood import likeliest_groups
+from askonce.semantic.learning.records import Detail, Record, terms_in
+from askonce.semantic.learning.terms import Frequencies
+from askonce.semantic.lookup import Answer, Lookup, Probe
+from askonce.semantic.readers import Reader
+from askonce.semantic.sharing import SharedEvidence
+from askonce.settings.semantic import SemanticSettings
+
+_LONGEST_ANSWER = 12_000
+_SHORTEST_QUOTE = 12
+
+
+def _source(key: str) -> int:
+    return xxh3_64_intdigest(key.encode()) >> 1 | 1
+
+
+class Learner:
+    """Runs on one thread."""
+
+    def __init__(
+        self,
+        settings: SemanticSettings,
+        archive: Archive,
+        shared: SharedEvidence,
+        judge: Judge | None,
+        now: Callable[[], float],
+    ) -> None:
+        self.grouping = Grouping(archive, judge)
+        self._settings = settings
+        self._archive = archive
+        self._shared = shared
+        self._now = now
+        self._used: set[int] = set()
+
+    def note_served(self, lookup: Lookup, probe: Probe, key: str) -> None:
+        found = self._findings(lookup, probe)
+        found.counts["served"] += 1
+        found.sightings.append(Sighting(lookup.signs, _source(key)))
+        self._used.update(lookup.vote.members[:8] if lookup.vote else ())
+
+    def note_report(self, key: str) -> None:
+        """It counts only in a domain that has lately served this entry to another question."""
+        for domain in self._shared.rules:
+            self._shared.findings(domain).reports.append(_source(key))
+
+    def note_ruling(self, record: int, wrong: bool) -> None:
+        for domain in self._shared.rules:
+            self._shared.findings(domain).rulings[record] = WRONG if wrong else RIGHT
+
+    def learn(self, lookup: Lookup, probe: Probe, reader: Reader, answer: Answer) -> None:
+        adding = self._settings.mode != "read-only"
+        if adding:
+            self.remove(self._archive.keyed(answer.key))
+        found, rule = self._findings(lookup, probe), self._shared.rule(probe.domain)
+        words = Frequencies(rule.evidence.answer_counts).plus(found.answer_words)
+        new = Record(0, 0, probe.card, _detail(lookup, probe, answer))
+        # Read again, since groups may have grown or merged while the model was answering.
+        offered = next(iter(self._archive.records(lookup.vote.members[:1] if lookup.vote else [])), None)
+        nearby = likeliest_groups(probe.card, reader.neighbours(probe), offered.group if offered else None)
+        placement = self.grouping.place(new, nearby, words, rule.bar)
+        new = new._replace(group=placement.group)
+        wrong = offered is not None and offered.group != new.group
+        if (
+            offered
+            and wrong
+            and lookup.vote
+            and lookup.vote.clear
+            and (lookup.eligible or lookup.vote.doubted)
+        ):
+            new = new._replace(card=replace(new.card, refutes=offered.group))
+        if adding:
+            guarded = Guarded(0, answer.key, answer.epoch, dict(answer.guards))
+            new = new._replace(id=self._archive.add(probe.scope, new, guarded, self._now()))
+            _count_words(found, new, 1)
+            found.moves.update(self.grouping.settle(new, placement.rivals, words, rule.bar))
+        if placement.stranger is not None:
+            found.strangers.append(placement.stranger)
+        if offered:
+            _note_trial(found, lookup, new._replace(group=found.moves.get(new.id, new.group)), offered)
+
+    def remove(self, ids: Collection[int]) -> None:
+        if not ids:
+            return
+        records = self._archive.records(list(ids))
+        self._archive.remove(list(ids))
+        self.uncount(records)
+
+    def uncount(self, records: Collection[Record]) -> None:
+        self.grouping.forget({record.group for record in records})
+        for record in records:
+            _count_words(self._shared.findings(record.detail.domain), record, -1)
+
+    def evict(self) -> bool:
+        """One batch; True if there may be more."""
+        used, self._used = self._used, set()
+        if used:
+            self._archive.touch(used, self._now())
+        surplus = self._archive.surplus(self._settings.max_entries, self._now() - self._settings.max_age)
+        self.remove(surplus)
+        return bool(surplus)
+
+    def _findings(self, lookup: Lookup, probe: Probe) -> Findings:
+        found, question = self._shared.findings(probe.domain), lookup.question
+        found.budget = lookup.budget
+        found.label = {
+            "service": question.service,
+            "model": question.model,
+            "policy": question.policy,
+            "kind": "image" if probe.frame else "text",
+        }
+        found.counts["lookups"] += 1
+        return found
+
+
+def _detail(lookup: Lookup, probe: Probe, answer: Answer) -> Detail:
+    question = lookup.question.text
+    # Only a copy can be known to say the same as an answer that is too long to compare.
+    kept = answer.text if len(answer.text) <= _LONGEST_ANSWER else digest_of(answer.text)
+    if probe.frame:
+        return Detail(probe.domain, answer.key, question, kept, frame=probe.frame, version=answer.version)
+    shown = f"{answer.text}\n{answer.whole}"
+    quotes = len(question) >= _SHORTEST_QUOTE and question in shown
+    personal, echoes = quotes or repeats_asker(question, shown), echoed_details(question, answer.text)
+    return Detail(probe.domain, answer.key, question, kept, personal, echoes, version=answer.version)
+
+
+def _count_words(found: Findings, record: Record, step: int) -> None:
+    found.question_words.count(terms_in(record.card), step)
+    found.answer_words.count(answer_terms(record.detail.answer), step)
+
+
+def _note_trial(found: Findings, lookup: Lookup, new: Record, offered: Record) -> None:
+    offered_group = found.moves.get(offered.id, offered.group)
+    predicted = max(lookup.risk, lookup.budget)
+    if lookup.vote and lookup.vote.doubted:
+        # Such a lookup is never served, so its outcome says nothing about those that are.
+        return
+    found.trials.append(
+        Trial(
+            lookup.signs,
+            predicted,
+            lookup.eligible,
+            lookup.audit,
+            new.id,
+            new.group,
+            offered.id,
+            offered_group,
+        )
+    )
+    if lookup.audit:
+        found.counts["audits"] += 1
+    if lookup.eligible:
+        found.sightings.append(Sighting(lookup.signs, 0))

@@ -1,0 +1,114 @@
+"""What answers assert. Two that are worded alike still differ if a figure, a name or a yes/no does."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from askonce.semantic.guards.opposites import opposites
+from askonce.semantic.guards.scanning import scan
+from askonce.semantic.guards.tokens import CONTENT, Kind
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？；])|\n")
+_LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)、]\s", re.MULTILINE)
+_YES = re.compile(
+    r"\W*(?:(?:yes|true|correct)\s*(?:[,.!:;—–-]|$)|(?:是的|对的|可以的?|能|会)(?:[，。！]|$))", re.I
+)
+_NO = re.compile(
+    r"\W*(?:(?:no|false|incorrect)\s*(?:[,.!:;—–-]|$)|不(?:是|对|可以|行|能|会)的?(?:[，。！]|$))", re.I
+)
+_ALIGNED = 0.6
+_SWAPS_OF_A_REWORDING = 3
+
+
+class Clash(IntEnum):
+    NONE = 0
+    WORD = 1
+    """One word stands for another in the same sentence; they may be synonyms."""
+    FACT = 2
+
+
+class Sentence(NamedTuple):
+    words: frozenset[str]
+    content: frozenset[str]
+    facts: frozenset[tuple[Kind, str]]
+    negations: int
+
+
+class Claims(NamedTuple):
+    sentences: frozenset[Sentence]
+    content: frozenset[str]
+    """Everything that any of the answers mentions."""
+    settled: frozenset[tuple[Kind, str]]
+    """The figures, names, dates and yes or no that most of them give."""
+
+
+@lru_cache(maxsize=8192)
+def _read(text: str) -> Sentence:
+    tokens = scan(text)
+    # "One" is mostly a pronoun or an article, so it counts only as a digit.
+    content = {(t.kind, t.text) for t in tokens if t.kind in CONTENT and (t.text != "1" or "1" in text)}
+    facts = {(kind, text) for kind, text in content if kind is not Kind.WORD}
+    facts.update((Kind.NEGATION, word) for word, form in (("yes", _YES), ("no", _NO)) if form.match(text))
+    return Sentence(
+        frozenset(token.text for token in tokens if token.kind is not Kind.PAUSE),
+        frozenset(text for _, text in chain(content, facts)),
+        frozenset(facts),
+        sum(token.kind is Kind.NEGATION for token in tokens),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _sentences(answer: str) -> tuple[Sentence, ...]:
+    return tuple(_read(part) for part in _SENTENCE_END.split(_LIST_NUMBER.sub("", answer)) if part.strip())
+
+
+def forget() -> None:
+    _read.cache_clear()
+    _sentences.cache_clear()
+
+
+def claims_of(answers: Iterable[str]) -> Claims:
+    read = [_sentences(answer) for answer in answers]
+    sentences = frozenset(chain.from_iterable(read))
+    given = Counter(fact for answer in read for fact in {f for sentence in answer for f in sentence.facts})
+    return Claims(
+        sentences,
+        frozenset(chain.from_iterable(sentence.content for sentence in sentences)),
+        frozenset(fact for fact, count in given.items() if count >= 0.75 * len(read)),
+    )
+
+
+def clash(one: Claims, other: Claims) -> Clash:
+    if _kinds_missing(one, other) & _kinds_missing(other, one):
+        return Clash.FACT
+    swaps: set[frozenset[str]] = set()
+    theirs = other.sentences - one.sentences
+    for sentence in one.sentences - other.sentences:
+        for twin in theirs:
+            if len(sentence.words & twin.words) < _ALIGNED * max(len(sentence.words), len(twin.words), 1):
+                continue
+            added, dropped = sentence.content - other.content, twin.content - one.content
+            if _reverses(sentence, twin) or _alters_fact(sentence, twin, added, dropped):
+                return Clash.FACT
+            if added and dropped:
+                swaps.add(added | dropped)
+    return Clash.WORD if 0 < len(swaps) < _SWAPS_OF_A_REWORDING else Clash.NONE
+
+
+def _kinds_missing(one: Claims, other: Claims) -> set[Kind]:
+    return {kind for kind, text in one.settled if text not in other.content}
+
+
+def _reverses(sentence: Sentence, twin: Sentence) -> bool:
+    ours, theirs = sentence.content - twin.content, twin.content - sentence.content
+    if any(opposites(word) & theirs for word in ours):
+        return True
+    return (sentence.negations - twin.negations) % 2 == 1 and len(ours) + len(theirs) <= 2
+
+
+def _alters_fact(sentence: Sentence, twin: Sentence, added: frozenset[str], dropped: frozenset[str]) -> bool:
+    return any(text in added for _, text in sentence.facts) or any(text in dropped for _, text in twin.facts)

@@ -1,0 +1,132 @@
+"""All that is known about reuse for one model and policy. It holds numbers only, so scopes can pool it."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from askonce.semantic.learning.neighbourhood import SIGNS
+from askonce.semantic.learning.terms import Frequencies
+from askonce.semantic.learning.watch import Watch, watch
+
+Table = NDArray[np.void]
+WINDOW = 4000
+RIGHT, UNRULED, WRONG = 1, 0, -1
+
+_SIGNS = ("signs", "f4", SIGNS + 2)
+_TRIAL = np.dtype([
+    _SIGNS, ("predicted", "f4"), ("eligible", "?"), ("audit", "?"), ("record", "i8"), ("group", "i8"),
+    ("offered", "i8"), ("offered_group", "i8"), ("ruling", "i1"),
+])  # fmt: skip
+_SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
+
+
+class Trial(NamedTuple):
+    """A lookup that went to the model, which shows whether the offer would have been right."""
+
+    signs: list[float]
+    predicted: float
+    """Its risk as it was seen then, or the budget if that is higher."""
+    eligible: bool
+    """No guard or doubt stood against the offer."""
+    audit: bool
+    """It would have been served."""
+    record: int
+    group: int
+    offered: int
+    offered_group: int
+    ruling: int = UNRULED
+    """A person's verdict, which overrides the groups."""
+
+
+class Sighting(NamedTuple):
+    """A lookup that only the budget could keep from being served."""
+
+    signs: list[float]
+    source: int
+    """A hash of the entry that was served, or 0."""
+
+
+@dataclass
+class Findings:
+    """What one process has found since it last shared."""
+
+    budget: float = 0.0
+    label: dict[str, str] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    moves: dict[int, int] = field(default_factory=dict)
+    rulings: dict[int, int] = field(default_factory=dict)
+    reports: list[int] = field(default_factory=list)
+    strangers: list[float] = field(default_factory=list)
+    question_words: Frequencies = field(default_factory=Frequencies)
+    answer_words: Frequencies = field(default_factory=Frequencies)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    budget: float = 0.0
+    label: dict[str, str] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    changed_at: int = 0
+    """The record at the latest alarm among trials that have left the window."""
+    trials: Table = field(default_factory=lambda: np.zeros(0, _TRIAL))
+    sightings: Table = field(default_factory=lambda: np.zeros(0, _SIGHTING))
+    reports: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    strangers: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
+    question_counts: NDArray[np.int32] = field(default_factory=lambda: Frequencies().counts)
+    answer_counts: NDArray[np.int32] = field(default_factory=lambda: Frequencies().counts)
+
+    @property
+    def wrong(self) -> NDArray[np.bool_]:
+        """Of each trial, by the groups as they stand now."""
+        ruling, differ = self.trials["ruling"], self.trials["group"] != self.trials["offered_group"]
+        return np.asarray(np.where(ruling == UNRULED, differ, ruling == WRONG))
+
+    def watch(self, oldest: int = WINDOW) -> Watch:
+        trials, wrong = self.trials[:oldest], self.wrong[:oldest]
+        eligible = trials["eligible"]
+        seen = watch(trials["predicted"][eligible].astype(float), wrong[eligible], trials["record"][eligible])
+        return seen._replace(changed_at=max(seen.changed_at, self.changed_at))
+
+    def including(self, found: Findings) -> "Evidence":
+        trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])[-WINDOW:]
+        _assign(trials, "record", "group", found.moves)
+        _assign(trials, "offered", "offered_group", found.moves)
+        _assign(trials, "record", "ruling", found.rulings)
+        leaving = len(self.trials) + len(found.trials) - WINDOW
+        changed_at = self.watch(WINDOW // 2).changed_at if leaving > 0 else self.changed_at
+        return replace(
+            self,
+            budget=found.budget or self.budget,
+            label=found.label or self.label,
+            counts=dict(found.counts + Counter(self.counts)),
+            changed_at=changed_at,
+            trials=trials,
+            sightings=np.concatenate([self.sightings, np.array(found.sightings, _SIGHTING)])[-WINDOW:],
+            reports=np.append(self.reports, np.array(found.reports, np.int64))[-WINDOW:],
+            strangers=np.append(self.strangers, np.array(found.strangers, np.float32))[-500:],
+            question_counts=Frequencies(self.question_counts).plus(found.question_words).counts,
+            answer_counts=Frequencies(self.answer_counts).plus(found.answer_words).counts,
+        )
+
+    def pack(self) -> bytes:
+        return msgspec.msgpack.encode(vars(self), enc_hook=lambda array: array.tobytes())
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Evidence":
+        values: dict[str, Any] = msgspec.msgpack.decode(packed)
+        for name, blank in vars(cls()).items():
+            if isinstance(blank, np.ndarray):
+                values[name] = np.frombuffer(values[name], blank.dtype)
+        return cls(**values)
+
+
+def _assign(trials: Table, by: str, column: str, values: dict[int, int]) -> None:
+    if values:
+        rows = np.flatnonzero(np.isin(trials[by], list(values)))
+        trials[column][rows] = [values[key] for key in trials[by][rows].tolist()]

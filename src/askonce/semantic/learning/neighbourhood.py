@@ -1,0 +1,101 @@
+"""Describe a lookup by its nearest stored questions: which answer they point to, and how firmly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from askonce.semantic.learning.records import Card, Neighbour, terms_in, vectors_in
+from askonce.semantic.learning.terms import Floats, Frequencies
+
+NEIGHBOURS = 64
+SIGNS = 7
+NEARNESS = 2
+"""Which sign is the similarity to the nearest member."""
+_LEXICAL_SHARE = 0.4
+_RIDGE = 0.1
+_CLEAR_VOTE = 0.7
+_REFUTATIONS_TO_RETIRE = 3
+
+
+class Vote(NamedTuple):
+    group: int
+    members: list[int]
+    """The neighbours in that group, nearest first."""
+    similarity: float
+    """The encoder's cosine to the nearest member."""
+    signs: list[float]
+    clear: bool
+    """Another answer would be a surprise."""
+    doubted: bool
+    """There is reason to think that the group's answer has changed, and nothing newer confirms it."""
+
+
+def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, changed_at: int = 0) -> Vote:
+    """`changed_at` is the newest record from before answers were last seen to change at large."""
+    neighbours, refuted = _without_retired(neighbours)
+    cards = [asked, *(neighbour.card for neighbour in neighbours)]
+    vectors = vectors_in(cards)
+    _, rows = words.unit_rows([terms_in(card) for card in cards])
+    dense = vectors @ vectors.T
+    mixed = (1 - _LEXICAL_SHARE) * dense + _LEXICAL_SHARE * (rows @ rows.T)
+    places: dict[int, int] = {}
+    labels = np.array([places.setdefault(neighbour.group, len(places)) for neighbour in neighbours])
+    scores = np.bincount(labels, _influence(mixed), len(places) + 1)
+    chosen = int(scores[:-1].argmax())
+    lead, scores[chosen] = scores[chosen], -np.inf
+
+    near = mixed[0, 1:]
+    agrees = labels == chosen
+    order = np.argsort(-near).tolist()
+    ranked = [neighbours[place] for place in order]
+    group = list(places)[chosen]
+    members = [neighbour.id for neighbour in ranked if neighbour.group == group]
+    pull = np.exp((near - near[order[0]]) / 0.07)
+    backing = float(pull @ agrees)
+    odds = (backing + 0.02) / (float(pull.sum()) - backing + 0.02)
+    cosines = dense[0, 1:]
+    similarity = float(cosines[agrees].max())
+    # With no rival in sight, all that is known is that any would be further off than the members.
+    rival = float(cosines[~agrees].max() if len(members) < len(neighbours) else cosines.min())
+    signs = [
+        4 * float(lead),
+        4 * float(scores.max()),
+        5 * float(near[agrees].max()),
+        5 * min(similarity - rival, 0.3),
+        log(odds) / 2,
+        log(len(members)),
+        2 / len(members),
+    ]
+    since = next((neighbour.group for neighbour in ranked if neighbour.id > changed_at), None)
+    doubted = group in refuted or (
+        max(members) <= changed_at or (ranked[0].id <= changed_at and since != group)
+    )
+    return Vote(group, members, similarity, signs, odds / (1 + odds) > _CLEAR_VOTE, doubted)
+
+
+def likeliest_groups(asked: Card, neighbours: Sequence[Neighbour], offered: int | None) -> list[int]:
+    """The neighbours' groups: the one that was offered, then by their nearest member."""
+    vectors = vectors_in([asked, *(neighbour.card for neighbour in neighbours)])
+    ranked = [neighbours[place].group for place in np.argsort(vectors[1:] @ -vectors[0]).tolist()]
+    return list(dict.fromkeys([offered, *ranked] if offered else ranked))
+
+
+def _influence(similarities: Floats) -> Floats:
+    """Kernel regression weights of the neighbours: unlike in a plain vote, near copies count as one."""
+    kernel = np.exp(similarities - 1)
+    among = kernel[1:, 1:]
+    np.fill_diagonal(among, 1 + _RIDGE)
+    return np.linalg.solve(among, kernel[0, 1:]).astype(np.float32)
+
+
+def _without_retired(neighbours: Sequence[Neighbour]) -> tuple[Sequence[Neighbour], Counter[int]]:
+    """Leave out groups that the model keeps contradicting, so that their successors can take over."""
+    newest = {neighbour.group: neighbour.id for neighbour in sorted(neighbours)}
+    refuted = Counter(
+        card.refutes for id, _, card in neighbours if card.refutes and newest.get(card.refutes, id) < id
+    )
+    retired = {group for group, count in refuted.items() if count >= _REFUTATIONS_TO_RETIRE}
+    return [neighbour for neighbour in neighbours if neighbour.group not in retired], refuted

@@ -1,0 +1,83 @@
+"""The tier's place in the exchange: which API requests have a question, and in which scope."""
+
+import binascii
+
+import msgspec
+
+from askonce.core.digest import digest, digest_of
+from askonce.core.notes import alias_of, read_notes
+from askonce.core.outcome import Outcome
+from askonce.exchange.identity import partition_of
+from askonce.exchange.messages import Reply
+from askonce.exchange.turn import Turn
+from askonce.protocols.base import Answer
+from askonce.semantic.advisor import Advisor
+from askonce.semantic.question import Question
+
+
+class Neighbours:
+    """Both the exchange's `neighbours` and one of its observers."""
+
+    def __init__(self, advisor: Advisor) -> None:
+        self.advisor = advisor
+
+    async def consult(self, turn: Turn) -> Reply | None:
+        if (question := question_of(turn)) is None:
+            return None
+        # Without a model to ask, an audit could only fail the request.
+        reply, turn.semantic = await self.advisor.consult(
+            turn, question, serve=turn.withheld is None, audit=not turn.exchange.offline
+        )
+        return reply
+
+    def __call__(self, outcome: Outcome, turn: Turn | None) -> None:
+        if turn is None or turn.semantic is None or not outcome.stored or outcome.status != 200:
+            return
+        if turn.head and turn.answer and (text := turn.api.text(turn.answer)):
+            self.advisor.learn(turn.semantic, turn.head, text, _all_of(turn.answer))
+
+
+def question_of(turn: Turn) -> Question | None:
+    """The scope is the request's exact identity, with only the question left out."""
+    plan, ledger = turn.plan, turn.look.ledger
+    rules = plan.policy.semantic
+    if rules.exclude or plan.batch or plan.reading.keeps_id or ledger is None or turn.body is None:
+        return None
+    if (asked := turn.api.question(turn.body)) is None:
+        return None
+    text, image, rest = plan.caller.question or asked.text, None, asked.without_text
+    if rules.images and len(asked.images) == 1:
+        try:
+            text, image, rest = asked.text, binascii.a2b_base64(asked.images[0]), asked.without_images
+        except ValueError:
+            return None
+    scope = digest_of(
+        digest(turn.api.identity(rest, plan.policy)),
+        plan.surroundings,
+        plan.service.id,
+        partition_of(plan),
+        turn.look.salt,
+        plan.caller.question is not None,
+        plan.caller.sample,
+        plan.asks.index(turn.ask),
+    )
+    snapshots = read_notes(ledger.notes).snapshots.get(alias_of(plan.service.id, plan.reading.model), {})
+    return Question(
+        scope=scope,
+        text=text,
+        image=image,
+        service=plan.service.name,
+        model=plan.reading.model,
+        policy=plan.policy_name,
+        generation=digest_of(
+            plan.service.id, sorted(name for name, seen in snapshots.items() if seen.retired)
+        ),
+        rules=rules,
+    )
+
+
+def _all_of(answer: Answer) -> str:
+    """Reasoning and citations go out with a hit too, and may speak of the asker."""
+    if answer.document is None:
+        return (answer.stream or b"").decode(errors="replace")
+    return msgspec.json.encode(msgspec.json.decode(answer.document)).decode()
