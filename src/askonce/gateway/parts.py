@@ -2,7 +2,9 @@
 
 from askonce.gateway.app import Part
 from askonce.gateway.routes import basic_routes
+from askonce.gateway.semantic import semantic_tier
 
 PARTS: list[Part] = [
     basic_routes,
+    semantic_tier,
 ]
