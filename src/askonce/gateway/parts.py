@@ -1,10 +1,12 @@
 """The parts of a gateway, in the order in which they start."""
 
 from askonce.gateway.app import Part
+from askonce.gateway.events.part import event_feeds
 from askonce.gateway.routes import basic_routes
 from askonce.gateway.semantic import semantic_tier
 
 PARTS: list[Part] = [
     basic_routes,
     semantic_tier,
+    event_feeds,
 ]
