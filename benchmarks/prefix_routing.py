@@ -90,10 +90,9 @@ def main() -> None:
             compare("recorded", traces.paced(requests, count / 8), prompts, count, policies)
     if options.only in (None, "generated"):
         for shape in traces.SHAPES:
-            requests = traces.generated(shape, 10_000, seed=2)
-            prompts = trails(requests)
             for count in options.replicas:
-                compare(shape, loaded(requests, count), prompts, count, POLICIES)
+                requests = loaded(shape, max(6000, 400 * count), count, seed=2)
+                compare(shape, requests, trails(requests), count, POLICIES)
     if options.only in (None, "decision"):
         print("\n| Replicas | Messages | Decision for 100 KB |\n|---|---|---|")
         for count in (2, 8, 64):

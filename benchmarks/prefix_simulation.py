@@ -11,7 +11,7 @@ from askonce.prefix.prompt import read_prompt
 from askonce.prefix.router import Router
 from askonce.prefix.trail import Trail, trace
 from askonce.settings.prefix import PrefixSettings
-from benchmarks.prefix_traces import BLOCK_TOKENS, Request, paced
+from benchmarks.prefix_traces import BLOCK_TOKENS, Request, generated
 
 CACHE_BLOCKS = 2000
 PREFILL_RATE = 10_000
@@ -131,7 +131,6 @@ def pooled(requests: list[Request], replicas: int) -> Figures:
     return simulate(requests, RoundRobin(), [Engine(CACHE_BLOCKS * replicas, PREFILL_RATE * replicas)])
 
 
-def loaded(requests: list[Request], replicas: int) -> list[Request]:
-    """Paced so that the prefill which no cache can save takes 35% of the fleet's time."""
-    new_tokens = len({block for request in requests for block in request.blocks}) * BLOCK_TOKENS
-    return paced(requests, 0.35 * replicas * PREFILL_RATE * requests[-1].time / new_tokens)
+def loaded(shape: str, requests: int, replicas: int, seed: int) -> list[Request]:
+    """Traffic in which the prefill that no cache can save takes a quarter of the fleet's time."""
+    return generated(shape, requests, replicas * PREFILL_RATE / 4, seed)

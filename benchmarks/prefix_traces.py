@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 BLOCK_TOKENS = 512
@@ -51,8 +52,8 @@ SHAPES = {
 }
 
 
-def generated(name: str, requests: int, seed: int) -> list[Request]:
-    """Sessions start at random, one a second; `paced` sets the real rate."""
+def generated(name: str, requests: int, new_tokens_a_second: float, seed: int) -> list[Request]:
+    """Sessions start at random, as often as gives this much prefill that no cache can save."""
     shape, rng, ids = SHAPES[name], random.Random(seed), count()
 
     def fresh(span: tuple[int, int]) -> list[int]:
@@ -61,10 +62,12 @@ def generated(name: str, requests: int, seed: int) -> list[Request]:
     openings = [fresh(shape.opening_blocks) for _ in range(shape.openings)]
     weights = [1 / rank for rank in range(1, shape.openings + 1)]
 
+    session_tokens = mean(shape.turns) * mean(shape.turn_blocks) * BLOCK_TOKENS
+
     def sessions() -> Iterator[Request]:
         start = 0.0
         while True:
-            time = start = start + rng.expovariate(1)
+            time = start = start + rng.expovariate(new_tokens_a_second / session_tokens)
             blocks = rng.choices(openings, weights)[0]
             for _ in range(rng.randint(*shape.turns)):
                 blocks = blocks + fresh(shape.turn_blocks)

@@ -135,7 +135,7 @@ def test_cached_token_counts_correct_the_picture(cached, expects_reuse):
 def test_a_restarted_replica_is_taken_to_be_empty():
     desk = Desk(1)
     desk.ask(turn("user", 0))
-    desk.replicas[0].restart(0)
+    desk.replicas[0].restart()
     ticket = desk.ask(turn("user", 1))
     assert ticket.work > 0.85 * ticket.size
 
@@ -178,4 +178,4 @@ def test_recorded_traffic_meets_the_targets():
 
 @pytest.mark.parametrize("shape", ["chat", "many tenants"])
 def test_generated_traffic_meets_the_targets(shape):
-    replay(simulation.loaded(traces.generated(shape, 2500, seed=7), 8))
+    replay(simulation.loaded(shape, 2500, 8, seed=7))

@@ -13,6 +13,9 @@ from askonce.exchange.messages import Body, Header, header
 from askonce.exchange.turn import Turn
 from askonce.settings.service import Service
 
+UNREACHABLE = "upstream_unreachable"
+"""The code of the one failure after which a request cannot have been processed."""
+
 _DECODED = (b"gzip", b"deflate", b"br", b"zstd")
 _IDLE_SECONDS = 4
 """Below the 5 s after which vLLM and llama.cpp close an idle connection under a request."""
@@ -80,6 +83,19 @@ class UpstreamClient:
             raise _failure(error, target.name, service) from error
         return UpstreamResponse(response)
 
+    async def probe(self, replica: str, path: str, seconds: float) -> int | None:
+        """The status of a GET without credentials; None if there is no answer in time."""
+        try:
+            async with self.session.get(
+                replica + path,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(seconds),
+                proxy=_proxy(replica),
+            ) as response:
+                return response.status
+        except (aiohttp.ClientError, TimeoutError, OSError):
+            return None
+
     async def close(self) -> None:
         await self.session.close()
 
@@ -88,12 +104,10 @@ def _failure(error: Exception, name: str, service: Service) -> RequestError:
     """Never quotes the error: aiohttp's hold the URL, whose query may hold a key."""
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         message = f"the upstream service {name!r} accepted no connection within {service.connect_seconds:g} s"
-        return RequestError(504, "upstream_unreachable", message)
+        return RequestError(504, UNREACHABLE, message)
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = error.os_error.strerror or type(error.os_error).__name__
-        return RequestError(
-            502, "upstream_unreachable", f"the upstream service {name!r} cannot be reached: {cause}"
-        )
+        return RequestError(502, UNREACHABLE, f"the upstream service {name!r} cannot be reached: {cause}")
     if isinstance(error, TimeoutError):
         message = f"the upstream service {name!r} sent nothing for {service.timeout_seconds:g} s"
         return RequestError(504, "upstream_timeout", message)

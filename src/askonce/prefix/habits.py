@@ -3,6 +3,7 @@
 from collections import Counter
 
 _WINDOW = 4096
+_HOT = 1.25
 
 
 class Habits:
@@ -20,7 +21,7 @@ class Habits:
         if self._requests >= _WINDOW:
             self._trunks = Counter({key: uses // 2 for key, uses in self._trunks.items() if uses > 1})
             self._requests //= 2
-        return self._trunks[trunk] * replicas >= 1.25 * self._requests
+        return self._trunks[trunk] * replicas >= _HOT * self._requests
 
     def note_reuse(self, foreseen: bool) -> None:
         """A conversation went on. If this router did not foresee that, another served its last turn."""

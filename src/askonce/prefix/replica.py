@@ -28,7 +28,8 @@ class Replica:
         self._row = row
         if row[_OWNER] != self.hash:
             row[_RATE], row[_TIMINGS] = _FIRST_RATE, 0
-            self.restart(0.0)
+            row[_RECENT] = 0
+            self.restart()
             row[_OWNER] = self.hash
 
     @property
@@ -43,12 +44,14 @@ class Replica:
     def fade(self, factor: float) -> None:
         self._row[_RECENT] *= factor
 
-    def restart(self, recent: float) -> None:
+    def catch_up(self, recent: float) -> None:
+        self._row[_RECENT] = max(self._row[_RECENT], recent)
+
+    def restart(self) -> None:
         """It is new or was down: nothing is queued there, and its cache is probably empty."""
         row = self._row
         row[_DONE] = row[_EMPTIED] = row[_SENT] = row[_SENT] + _LEAST_HORIZON
         row[_HORIZON] = _FIRST_HORIZON
-        row[_RECENT] = recent
 
     def load(self, now: float) -> tuple[float, int, float, float]:
         """Seconds of prefill queued, requests in flight, recent requests, and bytes of prefill a second."""

@@ -38,4 +38,6 @@ class Report(msgspec.Struct):
     def __add__(self, other: "Report") -> "Report":
         theirs = {replica.url: replica for replica in other.replicas}
         replicas = [ours + theirs[ours.url] if ours.url in theirs else ours for ours in self.replicas]
-        return Report(self.service, replicas, self.diagnosis + other.diagnosis, min(self.changes, other.changes))
+        return Report(
+            self.service, replicas, self.diagnosis + other.diagnosis, min(self.changes, other.changes)
+        )

@@ -23,7 +23,7 @@ _KEYED_CHARACTERS = 1024
 def rewrite(data: bytes, body: dict[str, Any], api: str, caller: str, settings: PrefixSettings) -> bytes:
     """`data` is the JSON of `body`, and `caller` stands for the credential and the tenant."""
     additions = {}
-    if settings.cache_salt and api != "embeddings":
+    if settings.cache_salt:
         # A caller's own salt divides its share of the cache, and cannot name another's.
         additions["cache_salt"] = digest_of("salt", caller, ascii(body.get("cache_salt")))
     if settings.prompt_cache_key and api in ("chat", "responses") and "prompt_cache_key" not in body:
