@@ -2,6 +2,7 @@
 
 from askonce.gateway.app import Part
 from askonce.gateway.events.part import event_feeds
+from askonce.gateway.replicas.part import prefix_tier
 from askonce.gateway.routes import basic_routes
 from askonce.gateway.semantic import semantic_tier
 
@@ -9,4 +10,5 @@ PARTS: list[Part] = [
     basic_routes,
     semantic_tier,
     event_feeds,
+    prefix_tier,
 ]
