@@ -1,0 +1,1 @@
+"""The gateway under load, beside its limits and peers."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: server processes, the load generator, peers and reports."""
