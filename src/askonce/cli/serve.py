@@ -32,6 +32,10 @@ def serve(
         float | None, Option(help="Size of each worker's memory layer; 64 by default.")
     ] = None,
     disk_mb: Annotated[float | None, Option(help="Size of the store; 1024 by default.")] = None,
+    audit_rate: Annotated[
+        float | None, Option(metavar="SHARE", help="Hits to recompute and compare.")
+    ] = None,
+    log_format: Annotated[str | None, Option(metavar="FORMAT", help="text (the default) or json.")] = None,
     config: options.Config = None,
 ) -> None:
     """Run the gateway. Each flag is also a variable, such as ASKONCE_DATA_DIR."""

@@ -1,6 +1,7 @@
 """Every change to the ledger: invalidations, version labels and model snapshots."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -36,8 +37,8 @@ class Bookkeeper:
         self._absences: Recent[str, dict[str, int]] = Recent(2048)
         self.salted: tuple[Ledger | None, str] = None, ""
         """The ledger last seen, and the salt of its labels."""
-        self.listeners: list[Callable[[Change], None]] = []
-        """Told of each change that this process has recorded."""
+        self.timers: list[Callable[[float], None]] = []
+        """Told how many seconds each invalidation took to take effect."""
         self.losses = 0
         """How often this process has seen the store lose its ledger."""
 
@@ -57,15 +58,12 @@ class Bookkeeper:
 
     async def record(self, change: Change) -> Ledger:
         """Raises StoreError unless the change is durably recorded."""
-        ledger = await self._try(change)
+        began = time.perf_counter()
+        ledger = await self._store.record(change)
         if ledger is None:
             raise StoreError("the store refused the change")
-        return ledger
-
-    async def _try(self, change: Change) -> Ledger | None:
-        ledger = await self._store.record(change)
-        for listener in self.listeners if ledger else ():
-            listener(change)
+        for timer in self.timers:
+            timer(time.perf_counter() - began)
         return ledger
 
     async def invalidate(self, selector: Selector) -> Ledger:
@@ -90,7 +88,7 @@ class Bookkeeper:
             if amendment is None:
                 return read_notes(held)
             notes, marks = amendment
-            if await self._try(Change(marks, notes=msgspec.msgpack.encode(notes), replaces=held)):
+            if await self._store.record(Change(marks, notes=msgspec.msgpack.encode(notes), replaces=held)):
                 return notes
             await self._runtime.sleep(0.005 * self._runtime.random())
         raise StoreError("the version labels keep changing")

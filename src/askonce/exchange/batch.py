@@ -12,7 +12,7 @@ from askonce.core.outcome import Reason, Result, Usage
 from askonce.engine.ask import Ask, Draft, labelled
 from askonce.exchange.call import Call
 from askonce.exchange.messages import JSON_TYPE, Reply, whole_body
-from askonce.exchange.stored import unpack
+from askonce.exchange.stored import draft_of, unpack
 from askonce.exchange.turn import Turn
 from askonce.protocols.base import Answer
 from askonce.protocols.registry import EMBEDDINGS
@@ -50,6 +50,7 @@ class Batch(Turn):
         self._sent = sorted(first.values()) if cached else range(len(asks))
         self._board_as([asks[position] for position in self._sent])
         if cached:
+            self.heads = [copy.head for copy in cached.values()]
             self.outcome.reason = Reason.PARTIAL
         reply = await self.missed() or await self.compute()
         return (
@@ -87,7 +88,7 @@ class Batch(Turn):
         if len({answer.model for answer in answers}) > 1:
             return None
         self.copy = min(cached.values(), key=lambda copy: copy.head.started)
-        self.head, outcome = self.copy.head, self.outcome
+        self.head, self.heads, outcome = self.copy.head, [copy.head for copy in cached.values()], self.outcome
         if self.withheld is not None:
             outcome.reason = self.withheld
             return None
@@ -124,7 +125,10 @@ class Batch(Turn):
         if answers is None:
             return None
         asks = [self.plan.asks[position] for position in self._sent]
-        return [replace(self.draft(call, answer), ask=ask) for ask, answer in zip(asks, answers, strict=True)]
+        return [
+            replace(draft_of(self.plan, call.stored(answer)), ask=ask)
+            for ask, answer in zip(asks, answers, strict=True)
+        ]
 
     async def _merge(self, cached: dict[str, Copy], reply: Reply) -> Reply:
         try:

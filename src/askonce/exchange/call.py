@@ -7,6 +7,7 @@ from askonce.core.outcome import Reason
 from askonce.exchange.labels import OWN_HEADERS
 from askonce.exchange.messages import Header, Reply, Response, header
 from askonce.exchange.plan import Plan
+from askonce.exchange.stored import STORED_HEADERS, Stored
 from askonce.protocols.base import Answer, Verdict
 
 DETERMINISTIC_REFUSALS = (400, 404, 413, 422)
@@ -66,6 +67,9 @@ class Call:
     @property
     def oversized(self) -> bool:
         return self.received > self._limit
+
+    def stored(self, answer: Answer) -> Stored:
+        return Stored(answer, self.status, [pair for pair in self.headers if pair[0] in STORED_HEADERS])
 
     async def read(self) -> bytes:
         try:

@@ -16,10 +16,10 @@ from askonce.protocols import body as bodies
 from askonce.protocols.base import PLAIN, Json, Reading
 from askonce.protocols.registry import APIS, EMBEDDINGS
 from askonce.settings.model import Settings
-from askonce.settings.policy import DEFAULT_POLICY, Policy, fits, rules_digest
+from askonce.settings.policy import CACHED_PATHS, DEFAULT_POLICY, Policy, fits, rules_digest
 from askonce.settings.service import Service, origin_id, service_id
 
-CACHED = {f"/v1{path}": api for path, api in APIS.items()}
+CACHED = {path: APIS[path.removeprefix("/v1")] for path in CACHED_PATHS}
 LONGEST_MODEL = 1024
 
 _REMEMBERED_PLANS = 20_000

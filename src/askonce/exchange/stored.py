@@ -3,7 +3,12 @@
 import msgspec
 from msgspec import Struct
 
+from askonce.core.freshness import Life
+from askonce.core.markers import marker, selectable
+from askonce.core.notes import alias_of, snapshot_marker
+from askonce.engine.ask import Draft
 from askonce.exchange.messages import JSON_TYPE, Header
+from askonce.exchange.plan import Plan
 from askonce.protocols.base import Answer, Api, Form
 
 STREAM_TYPE: Header = (b"content-type", b"text/event-stream; charset=utf-8")
@@ -30,6 +35,17 @@ class View(Struct, frozen=True, gc=False):
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(Stored).decode
+
+
+def draft_of(plan: Plan, stored: Stored) -> Draft:
+    answer = stored.answer
+    if stored.status != 200:
+        return Draft(pack(stored), life=Life(min(plan.policy.negative_ttl, plan.policy.ttl)))
+    markers = [marker("response", answer.id)] if plan.reading.keeps_id else []
+    if answer.model:
+        markers.append(snapshot_marker(alias_of(plan.service.id, plan.reading.model), answer.model))
+        markers += selectable("model", [answer.model], plan.caller.tenant)
+    return Draft(pack(stored), answer.usage, tuple(markers))
 
 
 def view_of(stored: Stored, api: Api, form: Form) -> View | None:

@@ -2,13 +2,11 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from askonce.core.entry import Head
 from askonce.core.errors import CutStream
-from askonce.core.freshness import Life
-from askonce.core.markers import marker, selectable
-from askonce.core.notes import alias_of, snapshot_marker
 from askonce.core.outcome import Outcome, Reason, Result
 from askonce.engine.ask import Draft
 from askonce.engine.errand import Errand
@@ -18,7 +16,7 @@ from askonce.exchange.call import Call
 from askonce.exchange.calling import Calling
 from askonce.exchange.messages import Reply, Request, Upstream, whole_body
 from askonce.exchange.plan import Plan
-from askonce.exchange.stored import SHARED_HEADERS, STORED_HEADERS, Stored, View, pack, unpack, view_of
+from askonce.exchange.stored import SHARED_HEADERS, View, draft_of, unpack, view_of
 from askonce.protocols import body as bodies
 from askonce.protocols.base import Answer, Api, Json
 from askonce.stores.local import Copy
@@ -38,6 +36,8 @@ class Turn(Errand[Reply]):
     """The entry that was served, or that would have been but for `withheld`."""
     head: Head | None = None
     """Of the entry that was served, shared or stored."""
+    heads: Sequence[Head] = ()
+    """Of every cached input that a batch used."""
     flight: Flight | None = None
     """The flight that this turn led or followed."""
     answer: Answer | None = None
@@ -135,13 +135,6 @@ class Turn(Errand[Reply]):
             )
         return Reply(view.status, [*view.headers, (b"content-length", b"%d" % len(body))], body)
 
-    async def serve_neighbour(self, key: str) -> Reply | None:
-        """Serve another request's entry, if it passes every check that an exact hit does."""
-        [found] = await self.engine.lookup.find(self.ask, [key], ledger=self.look.ledger)
-        return (
-            self.serve(found, Result.SEMANTIC, self.engine.runtime.now()) if isinstance(found, Copy) else None
-        )
-
     async def missed(self) -> Reply | None:
         neighbours = self.exchange.neighbours
         if neighbours is not None and self.copy is None and (reply := await neighbours.consult(self)):
@@ -178,18 +171,7 @@ class Turn(Errand[Reply]):
     def drafts(self, call: Call) -> list[Draft] | None:
         """What to store of a call whose answer has no flaw."""
         assert call.verdict is not None and call.verdict.answer is not None
-        return [self.draft(call, call.verdict.answer)]
-
-    def draft(self, call: Call, answer: Answer) -> Draft:
-        plan = self.plan
-        payload = pack(_stored(call, answer))
-        if call.status != 200:
-            return Draft(payload, life=Life(min(plan.policy.negative_ttl, plan.policy.ttl)))
-        markers = [marker("response", answer.id)] if plan.reading.keeps_id else []
-        if answer.model:
-            markers.append(snapshot_marker(alias_of(plan.service.id, plan.reading.model), answer.model))
-            markers += selectable("model", [answer.model], plan.caller.tenant)
-        return Draft(payload, answer.usage, tuple(markers))
+        return [draft_of(self.plan, call.stored(call.verdict.answer))]
 
     async def follow(self, flight: Flight) -> Reply | Ending:
         broadcast: Broadcast = flight.result
@@ -214,7 +196,7 @@ class Turn(Errand[Reply]):
         if verdict.flaw is Reason.TOOL_CALL or (verdict.flaw is not None and reading.offers_tools):
             return Ending.ALONE
         if verdict.answer is not None:
-            view = view_of(_stored(call, verdict.answer), self.api, reading.form)
+            view = view_of(call.stored(verdict.answer), self.api, reading.form)
             if view is None:
                 self.outcome.reason = Reason.FORM
                 return Ending.AGAIN
@@ -241,10 +223,6 @@ class Turn(Errand[Reply]):
         self.head = flight.head
         if release:
             self.release()
-
-
-def _stored(call: Call, answer: Answer) -> Stored:
-    return Stored(answer, call.status, [pair for pair in call.headers if pair[0] in STORED_HEADERS])
 
 
 def _listed(call: Call) -> list[tuple[bytes, bytes]]:

@@ -32,6 +32,8 @@ FLAGS = {
     "semantic": "semantic.mode",
     "error_budget": "semantic.error_budget",
     "encoder": "semantic.encoder",
+    "audit_rate": "audit.rate",
+    "log_format": "observe.log_format",
 }
 """Each is also a variable: `data_dir` is `--data-dir` and ASKONCE_DATA_DIR."""
 

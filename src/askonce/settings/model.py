@@ -5,10 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from askonce.settings.audit import AuditSettings
 from askonce.settings.base import Name, Table
 from askonce.settings.capture import CaptureSettings
 from askonce.settings.events import EventSettings
 from askonce.settings.limits import Limits
+from askonce.settings.observe import ObserveSettings
 from askonce.settings.policy import CONDITIONS, DEFAULT_POLICY, Policy
 from askonce.settings.prices import Price
 from askonce.settings.semantic import SemanticSettings
@@ -33,6 +35,8 @@ class Settings(Table, frozen=True, kw_only=True):
     semantic: SemanticSettings = SemanticSettings()
     events: EventSettings = EventSettings()
     capture: CaptureSettings = CaptureSettings()
+    audit: AuditSettings = AuditSettings()
+    observe: ObserveSettings = ObserveSettings()
     prices: dict[str, Price] = {}
 
     def __post_init__(self) -> None:

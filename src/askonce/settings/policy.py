@@ -13,6 +13,7 @@ from askonce.settings.semantic import SemanticPolicy
 
 DEFAULT_POLICY = "default"
 CONDITIONS = ("models", "paths", "tenants", "headers")
+CACHED_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/messages")
 
 
 def fits(value: str, patterns: Sequence[str]) -> bool:
@@ -35,6 +36,11 @@ class Policy(Rules, frozen=True):
     rollout: Annotated[float, Meta(ge=0, le=100)] = 100
     """The percentage of distinct requests that use the cache."""
     semantic: SemanticPolicy = SemanticPolicy()
+
+    def __post_init__(self) -> None:
+        for pattern in self.paths:
+            if not any(fnmatchcase(path, pattern) for path in CACHED_PATHS):
+                raise ValueError(f"the path {pattern!r} matches none of {', '.join(CACHED_PATHS)}")
 
     @property
     def conditional(self) -> bool:
