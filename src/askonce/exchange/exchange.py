@@ -35,7 +35,7 @@ Observer = Callable[[Outcome, Turn | None], None]
 
 class Neighbours(Protocol):
     async def consult(self, turn: Turn) -> Reply | None:
-        """After an exact miss: serve a valid entry with `turn.serve`, or say why not in the outcome's reason."""
+        """After an exact miss: serve a valid entry with `turn.serve`, or put why not in the outcome."""
 
 
 class Exchange:
