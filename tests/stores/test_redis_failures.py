@@ -1,6 +1,7 @@
 """A Redis that freezes, restarts, fails over, fills up or is damaged makes misses, never old answers."""
 
 import asyncio
+import multiprocessing
 import time
 from contextlib import ExitStack, suppress
 
@@ -9,9 +10,9 @@ import pytest
 from askonce.core.errors import StoreError
 from askonce.core.ledger import EVERYTHING, Change
 from askonce.runtime.aio import AsyncioRuntime
-from askonce.runtime.blocking import BlockingRuntime
+from askonce.runtime.blocking import BlockingRuntime, run
 from askonce.stores import base
-from askonce.stores.redis import node, topology
+from askonce.stores.redis import topology
 from tests.support.redis import Cluster, Redis, Sentinel, eventually
 from tests.support.stores import entry, heads, redis_store
 
@@ -35,23 +36,6 @@ async def recovered(call):
             with suppress(StoreError):
                 return await call()
             await asyncio.sleep(0.01)
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """One item for each time that a caller sat out the whole timeout."""
-    seen, exchange = [], node.Node.exchange
-
-    async def watched(self, commands):
-        try:
-            return await exchange(self, commands)
-        except node.Silent:
-            if commands[0][0] not in ("CLUSTER", "SENTINEL"):
-                seen.append(self.address)
-            raise
-
-    monkeypatch.setattr(node.Node, "exchange", watched)
-    return seen
 
 
 async def test_a_frozen_cluster_is_waited_for_once_and_used_again_when_it_thaws(
@@ -194,6 +178,7 @@ async def test_a_full_server_refuses_entries_and_still_takes_invalidations(tmp_p
         with pytest.raises(StoreError, match="OOM"):
             await store.put([entry("new", time.time())])
         assert (await store.record(Change(marks=("a",)))).counter == 1
+        assert await store.claim(base.Lease("sweep", "token", 0), 5)
         await store.erase(["old"])
         assert await heads(store) == {}
 
@@ -241,3 +226,23 @@ async def test_nothing_but_the_ledger_is_left_when_entries_have_expired(tmp_path
         eventually(lambda: not server.client.exists(store.keys.entry("key")))
         await store.tidy()
         assert server.client.keys() == [store.keys.ledger.encode()]
+
+
+def test_a_store_is_usable_from_one_event_loop_after_another(redis_cluster, namespace):
+    store = redis_store(redis_cluster.url, AsyncioRuntime(), namespace)
+    assert [asyncio.run(store.count({"a": 1}, 600)) for _ in range(2)] == [{"a": 1}, {"a": 2}]
+
+
+def test_a_forked_child_does_not_share_its_parents_connection(redis_server, namespace):
+    store = redis_store(redis_server.url, BlockingRuntime(), namespace)
+
+    def connection():
+        return run(store.server.run(("", ("CLIENT", "ID"))))
+
+    parents, context = connection(), multiprocessing.get_context("fork")
+    answers = context.SimpleQueue()
+    child = context.Process(target=lambda: answers.put(connection()))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert answers.get() != parents == connection()

@@ -1,12 +1,10 @@
-"""Ways to break invalidation on purpose, to show that the tests which guard it can fail.
+"""Ways to break invalidation on purpose, to show that the tests which guard it can fail."""
 
-`python -m tests.support.fences NAME ARGUMENTS...` is the askonce command with that fence removed.
-"""
-
-import sys
+import os
 
 from askonce.engine.engine import Engine
 from askonce.engine.lookup import Lookup
+from tests.support.programs import ROOT
 
 
 def remove_fill_fence(patch):
@@ -42,8 +40,11 @@ def remove_copy_fence(patch):
 
 REMOVALS = {"fill": remove_fill_fence, "join": remove_join_fence, "copy": remove_copy_fence}
 
-if __name__ == "__main__":
-    from askonce.cli.main import main
 
-    REMOVALS[sys.argv.pop(1)](setattr)
-    main()
+def environ_without(fence, folder):
+    """Variables under which a Python process starts with this fence removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "sitecustomize.py").write_text(
+        f"from {__name__} import REMOVALS\nREMOVALS[{fence!r}](setattr)\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}

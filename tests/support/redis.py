@@ -19,6 +19,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from askonce.stores.redis.node import Node, Silent
 from tests.support.programs import program
 
 PATIENT = "timeout=20"
@@ -219,6 +220,23 @@ class Cluster(_Group):
 
 def _cluster(node, *arguments):
     return node.client.execute_command("CLUSTER", *arguments)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """One item for each time that a caller sat out the whole timeout."""
+    seen, exchange = [], Node.exchange
+
+    async def watched(self, commands):
+        try:
+            return await exchange(self, commands)
+        except Silent:
+            if commands[0][0] not in ("CLUSTER", "SENTINEL"):
+                seen.append(self.address)
+            raise
+
+    monkeypatch.setattr(Node, "exchange", watched)
+    return seen
 
 
 @pytest.fixture

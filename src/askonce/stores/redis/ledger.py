@@ -188,10 +188,9 @@ class RedisLedger:
         known, ledger = self._known, Ledger(epoch.decode(errors="replace"), counter, notes)
         if ledger == known:
             return known, result
-        # The engine reports a loss that it sees happen; this one happened before the process began.
-        if replaced and not known.epoch:
+        if replaced or known.epoch not in ("", ledger.epoch):
             log.warning(
-                "Redis restarted or failed over: revision floors and version labels "
+                "Redis restarted, failed over or evicted the ledger: revision floors and version labels "
                 "are lost, and every entry with them. Set the labels again, and reconcile."
             )
         self._known = ledger

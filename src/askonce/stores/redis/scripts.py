@@ -15,12 +15,16 @@ _HOLD = """
     local held = redis.call('HMGET', KEYS[1], 'token', 'stamp', 'until')
 """
 
-CLAIM = Script(f"""{_NOW}{_HOLD}
+# Also on a full server, since the sweep that frees memory needs a lease.
+CLAIM = Script(
+    f"""{_NOW}{_HOLD}
     if held[1] and held[1] ~= ARGV[1] and tonumber(held[3]) > now
        and tonumber(held[2]) >= tonumber(ARGV[4]) then return 0 end
     hold()
     return 1
-""")
+""",
+    even_when_full=True,
+)
 """lease; token, stamp, milliseconds, outranks"""
 
 RENEW = Script(f"{_NOW}{_HOLD} if held[1] == ARGV[1] then hold() end", even_when_full=True)

@@ -3,7 +3,7 @@
 from askonce.stores.redis.node import Denied, Refused
 from askonce.stores.redis.server import Script, Server
 
-_ABOUT = Script("return redis.call('INFO', 'server', 'cluster')", even_when_full=True)
+_ABOUT = Script("return redis.call('INFO', 'replication', 'cluster')", even_when_full=True)
 _ADVICE = {
     "NOPERM": "the user needs the rights that docs/redis.md lists",
     "ACL failure": "the user needs the rights that docs/redis.md lists",
@@ -29,3 +29,5 @@ async def vet(server: Server, key: str) -> None:
         raise
     if b"cluster_enabled:1" in about and server.location.kind != "cluster":
         raise Denied(f"Redis at {server.location.seeds[0]}: {_ADVICE['MOVED']}")
+    if b"master_replid:" not in about:
+        raise Denied("this server does not tell its replication id, so lost writes would go unnoticed")
