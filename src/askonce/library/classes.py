@@ -1,0 +1,62 @@
+"""Name a class in a stored value, and find it again without importing anything."""
+
+import dataclasses
+import enum
+import os
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from askonce.core.digest import digest_of
+
+_labels: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def label(cls: type) -> str:
+    """Changes with the class's fields. A class made inside a function is known to this process alone."""
+    known = _labels.get(cls)
+    if known is None:
+        path = f"{cls.__module__}:{cls.__qualname__}"
+        known = f"{path}:{_layout(cls) if _look_up(path) is cls else os.urandom(12).hex()}"
+        _labels[cls] = known
+        _classes[known] = cls
+    return known
+
+
+def find(wanted: str) -> Any:
+    cls = _classes.get(wanted) or _look_up(wanted.rpartition(":")[0])
+    if not isinstance(cls, type) or label(cls) != wanted:
+        raise LookupError(f"the class {wanted} has changed or is not loaded")
+    return cls
+
+
+def is_pydantic(cls: type) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and issubclass(cls, pydantic.BaseModel)
+
+
+def _look_up(path: str) -> object:
+    module, _, qualified = path.partition(":")
+    found: object = sys.modules.get(module)
+    for name in qualified.split("."):
+        # Not getattr, which would let a stored name set off a module's lazy imports.
+        found = getattr(found, "__dict__", {}).get(name)
+    return found
+
+
+def _layout(cls: Any) -> str:
+    fields: list[object]
+    if dataclasses.is_dataclass(cls):
+        fields = [(field.name, _type_name(field.type)) for field in dataclasses.fields(cls)]
+    elif is_pydantic(cls):
+        fields = sorted(cls.model_fields)
+    elif issubclass(cls, enum.Enum):
+        fields = [(name, repr(member.value)) for name, member in cls.__members__.items()]
+    else:
+        fields = list(getattr(cls, "_fields", None) or getattr(cls, "__struct_fields__", ()))
+    return digest_of(fields)[:12]
+
+
+def _type_name(annotation: object) -> str:
+    return annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")

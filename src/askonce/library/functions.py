@@ -1,0 +1,159 @@
+"""A function's identity: its name, its code, and what it had captured when it was decorated."""
+
+import dataclasses
+import dis
+import enum
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from askonce.core.digest import digest
+from askonce.library import classes, values
+from askonce.library.kinds import IMMUTABLE, Unsupported
+
+MEMOIZED = "__askonce__"
+"""The attribute of a memoized function that holds it and its identity."""
+
+
+class Token:
+    """Names one object. Holding the object keeps its address from passing to another."""
+
+    def __init__(self, held: object) -> None:
+        self.held = held
+        self.name = os.urandom(16)
+
+
+_tokens: WeakValueDictionary[int, Token] = WeakValueDictionary()
+
+
+class Identity:
+    """What can change is identified by being that very object, which holds for this process only.
+
+    A `name` is the caller's word that it stands for all such objects.
+    """
+
+    def __init__(self, function: object, name: str | None = None) -> None:
+        self.tokens: list[Token] = []
+        self._named = name is not None
+        self._visiting: list[object] = []
+        self.digest = digest(values.encode([name, sys.implementation.cache_tag, self._describe(function)]))
+
+    def _describe(self, value: Any) -> Any:
+        if any(value is outer for outer in self._visiting):
+            return ["itself", [value is outer for outer in self._visiting].index(True)]
+        self._visiting.append(value)
+        try:
+            return self._parts(value)
+        finally:
+            self._visiting.pop()
+
+    def _parts(self, value: Any) -> Any:
+        cls = type(value)
+        if value is None or cls is object or value is Ellipsis:
+            return [cls.__name__]
+        if cls is FunctionType:
+            return self._function(value)
+        if cls is CodeType:
+            return self._code(value)
+        if cls is MethodType:
+            return ["method", self._describe(value.__func__), self._describe(value.__self__)]
+        if cls is BuiltinFunctionType:
+            return ["builtin", value.__qualname__, self._describe(value.__self__)]
+        if cls is functools.partial:
+            return [
+                "partial",
+                self._describe((value.func, value.args, tuple(sorted(value.keywords.items())))),
+            ]
+        if isinstance(value, ModuleType):
+            return ["module", value.__name__]
+        if isinstance(value, type):
+            return ["class", classes.label(value)]
+        if isinstance(value, tuple):
+            return [classes.label(cls), [self._describe(item) for item in value]]
+        if cls is frozenset:
+            return ["frozenset", sorted(values.encode(self._describe(item)) for item in value)]
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        cls = type(value)
+        call = (
+            [self._describe(cls.__call__)] if callable(value) and type(cls.__call__) is FunctionType else []
+        )
+        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
+            call.append(self._describe(wrapped))
+        try:
+            if hasattr(cls, "__cache_key__"):
+                return ["keyed", classes.label(cls), values.encode(value.__cache_key__()), call]
+            if isinstance(value, (*IMMUTABLE, enum.Enum)):
+                return ["value", values.encode(value)]
+        except Unsupported:
+            pass
+        if dataclasses.is_dataclass(value) and cls.__dataclass_params__.frozen:
+            fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+            return ["frozen", classes.label(cls), self._describe(fields), call]
+        return ["object", self._token(value), call]
+
+    def _token(self, value: object) -> bytes:
+        if self._named:
+            return b""
+        self.tokens.append(_tokens.setdefault(id(value), Token(value)))
+        return self.tokens[-1].name
+
+    def _function(self, function: Any) -> Any:
+        # functools.wraps copies the attribute to outer wrappers, which are other functions.
+        owner, identity = vars(function).get(MEMOIZED, (None, None))
+        if owner is function:
+            return ["memoized", identity]
+        code = function.__code__
+        rebound = set(_rebound(code))
+        captured = [
+            self._token(cell) if name in rebound else self._cell(cell, name, function)
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ]
+        defaults = (function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items())))
+        return [
+            "function",
+            _home(function),
+            function.__qualname__,
+            self._code(code),
+            captured,
+            self._describe(defaults),
+        ]
+
+    def _cell(self, cell: CellType, name: str, function: FunctionType) -> Any:
+        try:
+            return self._describe(cell.cell_contents)
+        except ValueError:
+            # Not assigned yet. A function's own name and its class never are, while it is being decorated.
+            return name if name in (function.__name__, "__class__") else self._token(cell)
+
+    def _code(self, code: CodeType) -> Any:
+        """Without line numbers, so that moving a function or editing its comments keeps its results."""
+        return [
+            [code.co_code, code.co_exceptiontable, code.co_flags],
+            [code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount],
+            [code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars],
+            [
+                repr(constant) if type(constant) is slice else self._describe(constant)
+                for constant in code.co_consts
+            ],
+        ]
+
+
+def _rebound(code: CodeType) -> Iterator[str]:
+    if code.co_freevars:
+        yield from (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
+        for inner in code.co_consts:
+            if type(inner) is CodeType:
+                yield from _rebound(inner)
+
+
+def _home(function: FunctionType) -> str:
+    """Every script is called __main__, and its workers call it __mp_main__."""
+    module = function.__module__
+    return Path(function.__code__.co_filename).name if module in ("__main__", "__mp_main__") else str(module)

@@ -1,0 +1,159 @@
+"""A LangChain cache on askonce's engine: `set_llm_cache(LangChainCache(cache))`."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.caches import BaseCache
+from langchain_core.outputs import ChatGeneration, Generation
+
+from askonce.core.digest import digest, digest_of
+from askonce.core.entry import About
+from askonce.core.ledger import Change
+from askonce.core.markers import marker, selectable
+from askonce.core.outcome import Outcome, Reason, Result
+from askonce.engine.ask import Ask, Draft, Findings, Look, key_of
+from askonce.engine.flight import Ending, Flight
+from askonce.library import values
+from askonce.library.cache import AsyncCache, Cache
+from askonce.library.errors import NotCached
+from askonce.library.kinds import Unsupported
+from askonce.library.langchain_reading import flaw_in, read_call
+from askonce.library.lineage import basis_of, current_lineage, latest
+from askonce.library.scopes import current_scope
+from askonce.library.session import Session
+from askonce.protocols import ids
+from askonce.runtime.blocking import run
+from askonce.settings.policy import life_of, rules_digest
+from askonce.stores.local import Copy
+
+_API = "langchain"
+_MOST_PENDING = 2048
+_OVERFLOWED = ""
+
+# LangChain says nothing when a call begins or fails, so a miss's stamp waits here for its update.
+_pending: ContextVar[dict[str, tuple[Look, Outcome] | None] | None] = ContextVar(
+    "askonce.pending", default=None
+)
+
+
+class LangChainCache(BaseCache):
+    """Follows the cache's scopes, invalidation, sampling and completeness rules.
+
+    LangChain shows a cache neither the credential nor a failed call. For a partition per credential, one
+    call per herd and the semantic tier, give the model `http_client=cache.http_client()` instead.
+    """
+
+    def __init__(self, cache: Cache | AsyncCache | None = None) -> None:
+        self._sessions = (cache or Cache())._sessions
+        self._policy = self._sessions.settings.defaults
+        self._rules = rules_digest(self._policy)
+
+    def lookup(self, prompt: str, llm_string: str) -> Sequence[Generation] | None:
+        return run(self._lookup(self._sessions.blocking(), prompt, llm_string))
+
+    async def alookup(self, prompt: str, llm_string: str) -> Sequence[Generation] | None:
+        return await self._lookup(self._sessions.on_loop(), prompt, llm_string)
+
+    def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
+        run(self._update(self._sessions.blocking(), prompt, llm_string, return_val))
+
+    async def aupdate(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
+        await self._update(self._sessions.on_loop(), prompt, llm_string, return_val)
+
+    def clear(self, **kwargs: Any) -> None:
+        """Only what LangChain has stored, and what was built on it."""
+        run(self._sessions.blocking().engine.books.record(Change(marks=(marker("api", _API),))))
+
+    async def aclear(self, **kwargs: Any) -> None:
+        await self._sessions.on_loop().engine.books.record(Change(marks=(marker("api", _API),)))
+
+    def _ask(self, prompt: str, llm_string: str) -> tuple[Ask, Reason | None]:
+        scope, (model, bypass) = current_scope.get(), read_call(prompt, llm_string, self._policy)
+        content = digest_of(_API, self._rules, scope.digest, digest(values.encode([prompt, llm_string])))
+        markers = (*scope.markers, *selectable("model", [model], scope.tenant), marker("api", _API))
+        about = About(_API, model, tenant=scope.tenant, content=content)
+        return Ask(key_of(content, "", ""), life_of(self._policy), markers, about, scope.depends), bypass
+
+    async def _lookup(self, session: Session, prompt: str, llm_string: str) -> list[Generation] | None:
+        ask, bypass = self._ask(prompt, llm_string)
+        outcome = Outcome(Result.BYPASS, bypass, _API, ask.about.model, tenant=ask.about.tenant)
+        latest.set(outcome)
+        generations = None
+        if bypass is None:
+            look = await session.engine.lookup.begin(ask)
+            outcome.result, outcome.entry = Result.MISS, look.key
+            generations = await _find(session, ask, look, outcome)
+            if generations is None:
+                _remember(ask.key, look, outcome)
+        session.report(outcome)
+        if generations is None and session.settings.offline:
+            raise NotCached(f"the cache is offline and has no answer for this call ({outcome.reason})")
+        return generations
+
+    async def _update(
+        self, session: Session, prompt: str, llm_string: str, generations: Sequence[Generation]
+    ) -> None:
+        (ask, bypass), engine = self._ask(prompt, llm_string), session.engine
+        pending = dict(_pending.get() or {})
+        missed = pending.pop(ask.key, None)
+        _pending.set(pending)
+        if bypass is not None or (missed is None and _OVERFLOWED in pending):
+            return
+        look, outcome = missed or (await engine.lookup.begin(ask), Outcome(Result.MISS))
+        if look.ledger is None:
+            return
+        flight = Flight(ask, look, look.ledger, engine.runtime)
+        flight.replaces = missed is None and await _find(session, ask, look, outcome) is not None
+        if (lineage := current_lineage.get()) is not None:
+            flight.findings = Findings(lineage.depends())
+        outcome.called, outcome.unstored = True, flaw_in(generations, self._policy)
+        if outcome.unstored is None:
+            outcome.unstored = await _store(session, flight, generations)
+            outcome.stored = outcome.unstored is None
+        if lineage is not None:
+            lineage.inherit(flight.head or basis_of(flight))
+
+
+async def _find(session: Session, ask: Ask, look: Look, outcome: Outcome) -> list[Generation] | None:
+    found = (
+        look.copy or look.reason or (await session.engine.lookup.find(ask, [look.key], ledger=look.ledger))[0]
+    )
+    if not isinstance(found, Copy):
+        outcome.reason = found
+        return None
+    try:
+        generations: list[Generation] = values.decode(found.payload)
+    except Exception:
+        outcome.reason = Reason.FORM
+        return None
+    for generation in generations:
+        # LangGraph takes a message whose id it has seen for an edit of that message.
+        if isinstance(generation, ChatGeneration) and generation.message.id:
+            generation.message.id = ids.fresh(generation.message.id).decode()
+    outcome.result, outcome.age = Result.HIT, look.now - found.head.started
+    if (lineage := current_lineage.get()) is not None:
+        lineage.inherit(found.head)
+    return generations
+
+
+async def _store(session: Session, flight: Flight, generations: Sequence[Generation]) -> Reason | None:
+    engine = session.engine
+    try:
+        payload = values.encode(list(generations))
+        with engine.faults:
+            flight.leased = await engine.store.claim(flight.lease, engine.settings.lease_seconds)
+            return await engine.fill(flight, [Draft(payload)]) if flight.leased else Reason.SUPERSEDED
+        return Reason.STORE_ERROR
+    except Unsupported:
+        return Reason.MALFORMED
+    finally:
+        engine.end(flight, Ending.TAKE)
+
+
+def _remember(key: str, look: Look, outcome: Outcome) -> None:
+    """Copied on each change, since tasks that began in this context share what it held then."""
+    pending = _pending.get() or {}
+    if len(pending) >= _MOST_PENDING:
+        pending = {_OVERFLOWED: None}
+    _pending.set({**pending, key: (look, outcome)})

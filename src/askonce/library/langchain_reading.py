@@ -1,0 +1,100 @@
+"""What LangChain's strings and generations say about reuse, judged by the rules of the model APIs."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.outputs import Generation
+
+from askonce.core.outcome import Reason
+from askonce.protocols import reuse
+from askonce.protocols.base import Json
+from askonce.protocols.judging import UNREADABLE, Ending, flaw_of
+from askonce.settings.policy import Policy
+
+_FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_STOPS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "completed")),
+    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded"), Reason.LENGTH),
+    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), Reason.TOOL_CALL),
+    **dict.fromkeys(("content_filter", "safety"), Reason.FILTERED),
+    "refusal": Reason.REFUSAL,
+}
+_OBJECT = re.compile(r"<[^<>]*>")
+
+
+def read_call(prompt: str, llm_string: str, policy: Policy) -> tuple[str, Reason | None]:
+    """The model, and why the call may not be reused."""
+    parameters = _parameters(llm_string)
+    model = reuse.model_of(parameters) or str(parameters.get("model_name") or "")
+    if not policy.cache or policy.shadow:
+        return model, Reason.POLICY
+    if reason := reuse.common_bypass(parameters) or reuse.media_bypass(_messages(prompt), policy):
+        return model, reason
+    if parameters.get("use_previous_response_id"):
+        return model, Reason.SERVER_STATE
+    return model, Reason.SAMPLED if reuse.is_sampled(parameters) and not policy.reuse_sampled else None
+
+
+@lru_cache(maxsize=64)
+def _parameters(llm_string: str) -> Json:
+    """The model's settings in JSON and "---", if it is serializable; then the repr of the call's."""
+    found: Json = {}
+    try:
+        model, end = json.JSONDecoder().raw_decode(llm_string)
+        found, llm_string = dict(model["kwargs"]), llm_string[end + 3 :]
+    except UNREADABLE:
+        pass
+    try:
+        pairs: Any = ast.parse(_OBJECT.sub("None", llm_string), mode="eval").body
+        call: Json = {pair.elts[0].value: _literal(pair.elts[1]) for pair in pairs.elts}
+    except (SyntaxError, *UNREADABLE):
+        # What cannot be read may have raised the temperature.
+        return {name: value for name, value in found.items() if name not in ("temperature", "seed")}
+    for layer in (found, call):
+        found = found | layer
+        for name in ("model_kwargs", "extra_body"):
+            found |= layer[name] if type(layer.get(name)) is dict else {}
+    return found
+
+
+def _literal(node: ast.expr) -> object:
+    try:
+        return ast.literal_eval(node)
+    except UNREADABLE:
+        return None
+
+
+def _messages(prompt: str) -> list[Json]:
+    try:
+        return reuse.structured([message["kwargs"] for message in json.loads(prompt)])
+    except UNREADABLE:
+        return []
+
+
+def flaw_in(generations: Sequence[Generation], policy: Policy) -> Reason | None:
+    return (
+        flaw_of([_ending(generation) for generation in generations], policy)
+        if generations
+        else Reason.MALFORMED
+    )
+
+
+def _ending(generation: Generation) -> Ending:
+    """A model that names no finish reason has still returned without an error."""
+    message = getattr(generation, "message", None)
+    said = {**getattr(message, "response_metadata", {}), **(generation.generation_info or {})}
+    finishes = [said[name] for name in _FINISH_FIELDS if name in said] or ["stop"]
+    finish = next(filter(None, finishes), None)
+    stop = _STOPS.get(str(finish).lower(), Reason.UNKNOWN_FINISH) if finish else Reason.CUT
+    blocks = reuse.objects(getattr(message, "content", None))
+    if getattr(message, "additional_kwargs", {}).get("refusal") or any(
+        b.get("type") == "refusal" for b in blocks
+    ):
+        stop = Reason.REFUSAL
+    if getattr(message, "invalid_tool_calls", None):
+        stop = Reason.MALFORMED
+    return Ending(stop, generation.text, [call["name"] for call in getattr(message, "tool_calls", ())])

@@ -1,0 +1,79 @@
+"""An engine with what the library adds to it. Its exchange and semantic tier are loaded when first needed."""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from askonce.assembly import Assembly
+from askonce.core.outcome import Outcome
+from askonce.runtime.base import Runtime, Signal
+from askonce.settings.model import Settings
+
+if TYPE_CHECKING:
+    from askonce.exchange import exchange
+    from askonce.semantic.advisor import Advisor
+
+log = logging.getLogger("askonce")
+
+Observer = Callable[[Outcome], object]
+
+
+class Session(Assembly):
+    def __init__(self, settings: Settings, runtime: Runtime, observer: Observer | None) -> None:
+        super().__init__(settings, runtime, os.environ)
+        self.observer = observer
+        self.switched_off = not settings.defaults.cache or settings.defaults.shadow
+        self.relays = False
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._advisor: Advisor | None = None
+        self._loading: Signal | None = None
+
+    def report(self, outcome: Outcome) -> None:
+        try:
+            if self.observer is not None:
+                self.observer(outcome)
+        except Exception:
+            log.exception("on_outcome failed")
+
+    async def prepare_relaying(self, observer: "exchange.Observer") -> None:
+        if self.settings.semantic.mode != "off":
+            await self.advisor()
+        with self._lock:
+            if not self.relays:
+                self.exchange.observers.append(observer)
+                self.relays = True
+
+    async def advisor(self) -> "Advisor":
+        while self._advisor is None:
+            mine = self.runtime.signal()
+            with self._lock:
+                loading = self._loading = self._loading or mine
+            await (self._load_advisor(mine) if loading is mine else loading.wait())
+        return self._advisor
+
+    async def _load_advisor(self, loading: Signal) -> None:
+        from askonce.semantic.attaching import attach
+
+        try:
+            if self._advisor is None:
+                self._advisor = await attach(self)
+                # A script's last answers are still being learned when it ends.
+                atexit.register(self._close_advisor)
+        finally:
+            self._loading = None
+            loading.set()
+
+    def _close_advisor(self) -> None:
+        advisor, self._advisor = self._advisor, None
+        if advisor is not None and self._process == os.getpid():
+            advisor.close()
+
+    async def close(self) -> None:
+        await super().close()
+        if self._advisor is not None:
+            atexit.unregister(self._close_advisor)
+            await self.runtime.offload(self._close_advisor)
