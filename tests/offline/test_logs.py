@@ -104,10 +104,9 @@ def test_a_bad_file_names_the_line_and_the_cause(tmp_path, content, message):
 
 
 def test_bad_lines_can_be_passed_over(tmp_path):
-    skipped = []
     path = saved(tmp_path, '{"question": "a"}\nnonsense\n{"x": 1}\n{"question": "b"}\n')
-    assert pairs(path, on_bad_line=skipped.append) == [("a", None), ("b", None)]
-    assert len(skipped) == 2
+    log = Log(path, skip_bad_lines=True)
+    assert ([row.line for row in log], log.skipped) == ([1, 4], 2)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,11 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from heapq import heapify, heappop, heappush, nsmallest
+from itertools import starmap
 
-from askonce.core.entry import Entry, encode_head
+from msgspec import Struct
+
+from askonce.core.entry import Entry, decode_head, encode_head
 from askonce.core.ledger import Change, Ledger, Markers
 from askonce.settings.base import MEGABYTE
 from askonce.settings.store import StoreSettings
@@ -16,8 +19,19 @@ from askonce.stores.memory_ledger import Expiring, MemoryLedger
 _PAGE = 500
 
 
-def weight(entry: Entry) -> int:
-    return len(encode_head(entry.head)) + len(entry.payload)
+class _Kept(Struct, frozen=True, gc=False):
+    """An encoded head takes a fifth of the memory."""
+
+    head: bytes
+    payload: bytes
+    size: int
+    owner: str
+    keep_until: float
+
+
+def _pack(entry: Entry) -> _Kept:
+    head, encoded = entry.head, encode_head(entry.head)
+    return _Kept(encoded, entry.payload, len(encoded) + len(entry.payload), head.owner, head.keep_until)
 
 
 class MemoryStore:
@@ -27,8 +41,8 @@ class MemoryStore:
         self._settings = settings
         self._now = now
         self._limit = int(settings.disk_mb * MEGABYTE)
-        self._ledger = MemoryLedger(secrets.token_hex(8))
-        self._entries: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
+        self.books = MemoryLedger(secrets.token_hex(8))
+        self._entries: OrderedDict[str, _Kept] = OrderedDict()
         self._owned: dict[str, OrderedDict[str, None]] = {}
         """The keys of each owner who has a quota, least recently used first."""
         self._owned_bytes: Counter[str] = Counter()
@@ -38,52 +52,75 @@ class MemoryStore:
         self._groups: dict[str, Expiring[bytes]] = {}
         self._counters: Expiring[int] = Expiring(now)
         self._evictions = 0
-        self.bytes = 0
+        self._has_quotas = bool(settings.tenant_mb or settings.tenants_mb)
+        self.bytes = self.added = self.added_bytes = 0
+
+    @property
+    def entries(self) -> int:
+        return len(self._entries)
+
+    async def verify(self) -> None:
+        """Any settings work."""
 
     async def ledger(self) -> Ledger:
-        return self._ledger.current
+        return self.books.current
 
     async def markers(self, names: Collection[str]) -> Markers:
-        return self._ledger.markers(names)
+        return self.books.markers(names)
 
     async def record(self, change: Change) -> Ledger | None:
-        return self._ledger.record(change, self._now())
+        return self.books.record(change, self._now())
 
     async def prune(self, before: float) -> None:
-        self._ledger.prune(before)
+        self.books.prune(before)
 
     async def get(self, keys: Collection[str]) -> dict[str, Entry]:
-        return {key: self._entries[key][0] for key in keys if key in self._entries}
+        return {key: entry for key in keys if (entry := self.peek(key)) is not None}
+
+    def peek(self, key: str) -> Entry | None:
+        kept = self._entries.get(key)
+        return None if kept is None else Entry(decode_head(kept.head), kept.payload)
 
     async def put(self, entries: Collection[Entry], lease: Lease | None = None) -> bool:
         if lease is not None:
-            if lease.key in self._leases and not self._holds(lease):
+            if not self._holds(lease):
                 return False
-            self._leases.pop(lease.key, None)
-        sized = [(entry, weight(entry), self._settings.quota(entry.head.owner)) for entry in entries]
-        if any(size > self._limit or (quota is not None and size > quota) for _, size, quota in sized):
-            return False
-        for entry, size, quota in sized:
-            self._add(entry, size, quota)
-        return True
+            del self._leases[lease.key]
+        packed = {entry.head.key: _pack(entry) for entry in entries}
+        return all(map(self._fits, packed.values())) and all(starmap(self._add, packed.items()))
 
-    def _add(self, entry: Entry, size: int, quota: int | None) -> None:
-        key, owner = entry.head.key, entry.head.owner
-        self._drop(key)
-        if quota is not None:
-            while self._owned_bytes[owner] + size > quota:
-                self._evict(next(iter(self._owned[owner])))
+    def add(self, entry: Entry) -> bool:
+        """`put` for one entry, without a lease."""
+        kept = _pack(entry)
+        return self._fits(kept) and self._add(entry.head.key, kept)
+
+    def _quota(self, owner: str) -> int | None:
+        return self._settings.quota(owner) if self._has_quotas else None
+
+    def _fits(self, kept: _Kept) -> bool:
+        quota = self._quota(kept.owner)
+        return kept.size <= self._limit and (quota is None or kept.size <= quota)
+
+    def _add(self, key: str, kept: _Kept) -> bool:
+        owner, size, quota = kept.owner, kept.size, self._quota(kept.owner)
+        if key in self._entries:
+            self._drop(key)
+        while quota is not None and self._owned_bytes[owner] + size > quota:
+            self._evict(next(iter(self._owned[owner])))
         while self.bytes + size > self._limit:
             self._evict(next(iter(self._entries)))
         if quota is not None:
             self._owned.setdefault(owner, OrderedDict())[key] = None
             self._owned_bytes[owner] += size
-        self._entries[key] = entry, size
+        self._entries[key] = kept
         self.bytes += size
-        heappush(self._deadlines, (entry.head.keep_until, key))
+        self.added += 1
+        self.added_bytes += size
+        heappush(self._deadlines, (kept.keep_until, key))
         if len(self._deadlines) > 2 * len(self._entries) + _PAGE:
-            self._deadlines = [(kept.head.keep_until, name) for name, (kept, _) in self._entries.items()]
+            self._deadlines = [(other.keep_until, name) for name, other in self._entries.items()]
             heapify(self._deadlines)
+        return True
 
     def _evict(self, key: str) -> None:
         self._drop(key)
@@ -92,9 +129,9 @@ class MemoryStore:
     def _drop(self, key: str) -> None:
         if (found := self._entries.pop(key, None)) is None:
             return
-        entry, size = found
+        owner, size = found.owner, found.size
         self.bytes -= size
-        if (owner := entry.head.owner) in self._owned:
+        if owner in self._owned:
             del self._owned[owner][key]
             self._owned_bytes[owner] -= size
             if not self._owned[owner]:
@@ -103,7 +140,7 @@ class MemoryStore:
     def touch(self, key: str) -> None:
         if (found := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)
-            if self._owned and (owned := self._owned.get(found[0].head.owner)):
+            if self._owned and (owned := self._owned.get(found.owner)):
                 owned.move_to_end(key)
 
     async def erase(self, keys: Collection[str]) -> None:
@@ -112,7 +149,10 @@ class MemoryStore:
 
     async def scan(self, cursor: str = "") -> Page:
         keys = nsmallest(_PAGE, (key for key in self._entries if key > cursor))
-        return Page({key: self._entries[key][0].head for key in keys}, keys[-1] if len(keys) == _PAGE else "")
+        return Page(
+            {key: decode_head(self._entries[key].head) for key in keys},
+            keys[-1] if len(keys) == _PAGE else "",
+        )
 
     def _holds(self, lease: Lease) -> bool:
         return lease.key in self._leases and self._leases[lease.key][0].token == lease.token
@@ -155,7 +195,7 @@ class MemoryStore:
         now = self._now()
         while self._deadlines and self._deadlines[0][0] <= now:
             key = heappop(self._deadlines)[1]
-            if key in self._entries and self._entries[key][0].head.keep_until <= now:
+            if key in self._entries and self._entries[key].keep_until <= now:
                 self._drop(key)
 
     async def scrub(self) -> None:

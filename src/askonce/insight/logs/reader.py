@@ -9,10 +9,10 @@ from typing import TypeVar
 from askonce.insight.logs.batch import BatchOutput
 from askonce.insight.logs.columns import Columns
 from askonce.insight.logs.fields import ANSWER, CIRCUMSTANCES, QUESTION, question_row
-from askonce.insight.logs.objects import OnBadLine, read_objects, refuse, sniff
+from askonce.insight.logs.objects import read_objects, sniff
 from askonce.insight.logs.rows import Row
 from askonce.insight.logs.shapes import Shapes
-from askonce.insight.logs.source import Source
+from askonce.insight.logs.source import LogError, Source
 from askonce.insight.logs.tables import Table
 from askonce.insight.logs.template import Template
 from askonce.insight.logs.values import Times
@@ -32,7 +32,8 @@ class Log:
     answer_column: str | None = None
     encoding: str | None = None
     time_format: str | None = None
-    on_bad_line: OnBadLine = refuse
+    skip_bad_lines: bool = False
+    skipped: int = field(default=0, init=False)
     _source: Source | None = field(default=None, init=False)
 
     @property
@@ -43,13 +44,18 @@ class Log:
 
     def __iter__(self) -> Iterator[Row]:
         with Source(self.path, self.encoding) as source:
-            self._source = source
+            self._source, self.skipped = source, 0
             rows = self._rows(source)
             first = next(rows, None)
             if first is None:
                 raise source.error(0, "the file holds no requests or questions")
             yield first
             yield from rows
+
+    def _on_bad_line(self, error: LogError) -> None:
+        if not self.skip_bad_lines:
+            raise error
+        self.skipped += 1
 
     def _rows(self, source: Source) -> Iterator[Row]:
         required: dict[str, tuple[str, ...]] = {
@@ -63,7 +69,7 @@ class Log:
         is_json, lines = (False, iter(())) if source.is_workbook else sniff(source)
         if is_json:
             return self._json_rows(source, lines, {**required, **optional})
-        table = Table(source, required, optional, self.on_bad_line)
+        table = Table(source, required, optional, self._on_bad_line)
         records = table.from_workbook() if source.is_workbook else table.from_text(lines)
         times = Times(self.time_format)
         return self._convert(source, records, partial(question_row, template=self.template, times=times))
@@ -74,7 +80,7 @@ class Log:
             questions, self.template, Times(self.time_format), output.response if output else None
         )
         try:
-            yield from self._convert(source, read_objects(source, lines, self.on_bad_line), shapes.row)
+            yield from self._convert(source, read_objects(source, lines, self._on_bad_line), shapes.row)
             if output and not output.found:
                 raise source.error(0, f"none of its lines has a custom_id that occurs in {self.responses}")
         finally:
@@ -88,4 +94,4 @@ class Log:
             try:
                 yield make(line, record)
             except (ValueError, RecursionError) as error:
-                self.on_bad_line(source.error(line, str(error)))
+                self._on_bad_line(source.error(line, str(error)))

@@ -6,6 +6,20 @@ import msgspec
 from msgspec import Raw, Struct
 
 
+class Origin(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What the gateway's capture knows about an answer, beyond its bytes."""
+
+    epoch: str = ""
+    stamp: int = 0
+    started: float | None = None
+    labels: str | None = None
+    """The salt of the operator's version labels."""
+    depends: tuple[str, ...] = ()
+    ttl: float | None = None
+    """The upstream's own limit; 0 for a private answer."""
+    entry: str = ""
+
+
 class Row(Struct, gc=False):
     line: int
     path: str
@@ -27,6 +41,7 @@ class Row(Struct, gc=False):
     """Tells the log's credentials apart: a fingerprint or a label."""
     reusable: bool = False
     """A question from a table, whose answer may be reused whatever the sampling parameters."""
+    origin: Origin | None = None
 
     def request(self) -> dict[str, Any]:
         return msgspec.json.decode(self.body, type=dict[str, Any])

@@ -12,7 +12,7 @@ from askonce.core.digest import fingerprint
 from askonce.insight.logs.columns import Columns, locate
 from askonce.insight.logs.fields import CIRCUMSTANCES, add_circumstances, question_row
 from askonce.insight.logs.objects import text_of
-from askonce.insight.logs.rows import Row, guess_path
+from askonce.insight.logs.rows import Origin, Row, guess_path
 from askonce.insight.logs.template import Template
 from askonce.insight.logs.values import Times
 
@@ -24,6 +24,7 @@ _ENVELOPE: Columns = {
     "path": ("path", "url", "endpoint"),
     "status": ("status", "status code"),
     "headers": ("headers",),
+    "origin": ("askonce",),
     "custom_id": ("custom id",),
     **CIRCUMSTANCES,
 }
@@ -43,6 +44,7 @@ class _BatchResponse(Struct, gc=False):
 
 
 _batch_response = msgspec.json.Decoder(_BatchResponse).decode
+_origin = msgspec.json.Decoder(Origin).decode
 _headers = msgspec.json.Decoder(dict[str, Any] | list[tuple[str, str]] | None).decode
 
 
@@ -91,6 +93,8 @@ class Shapes:
             _add_response(row, self._batch_output(text_of(values[fields["custom_id"]])) or Raw(b"null"))
         if "status" in fields and (status := text_of(values[fields["status"]])).isdigit():
             row.status = int(status)
+        if "origin" in fields:
+            row.origin = _origin(values[fields["origin"]])
         if "headers" in fields:
             row.headers, row.caller = _read_headers(bytes(values[fields["headers"]]))
         path = _read_path(bytes(values[fields["path"]])) if "path" in fields else ""
@@ -146,4 +150,4 @@ def _read_headers(value: bytes) -> tuple[tuple[tuple[str, str], ...], str]:
     ]
     secrets = [text.removeprefix("Bearer ") for name, text in pairs if name in CREDENTIAL_HEADERS]
     kept = tuple(pair for pair in pairs if pair[0] not in CREDENTIAL_HEADERS)
-    return kept, fingerprint("\n".join(secrets)) if secrets else ""
+    return kept, "+".join(dict.fromkeys(map(fingerprint, secrets)))

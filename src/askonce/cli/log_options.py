@@ -1,0 +1,102 @@
+"""Options of the commands that read logs and move entries."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from askonce.core.errors import AskonceError
+
+if TYPE_CHECKING:
+    from askonce.insight.logs.template import Template
+    from askonce.insight.portable.credential import Credential
+
+KEY_VARIABLE = "ASKONCE_KEY"
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+
+Responses = Annotated[Path | None, Option(metavar="FILE", help="The output file of an OpenAI batch.")]
+TemplateFile = Annotated[
+    Path | None, Option(metavar="FILE", help="For questions: the request, in JSON, with {{question}} in it.")
+]
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="For questions: a bare chat request to this model.")
+]
+ApiPath = Annotated[
+    str | None,
+    Option("--path", metavar="PATH", help="The template's API, such as /v1/messages; else guessed."),
+]
+QuestionColumn = Annotated[str | None, Option(metavar="HEADING", help="If it has no usual name.")]
+AnswerColumn = Annotated[str | None, Option(metavar="HEADING", help="If it has no usual name.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as cp1252.")]
+TimeFormat = Annotated[str | None, Option(metavar="LAYOUT", help="For times such as '%d/%m/%Y %H:%M'.")]
+SkipBadLines = Annotated[bool, Option("--skip-bad-lines", help="Count unreadable lines instead of stopping.")]
+KeyEnv = Annotated[str, Option(metavar="NAME", help="The variable with the API key that callers will send.")]
+KeyHeader = Annotated[
+    str | None,
+    Option(metavar="NAME", help="authorization, x-api-key or api-key; by default as the API's SDK."),
+]
+NoKey = Annotated[bool, Option("--no-key", help="For callers that send no API key.")]
+From = Annotated[
+    str | None,
+    Option("--from", metavar="FINGERPRINT", help="Take the answers of this credential in the file."),
+]
+Renew = Annotated[bool, Option("--renew", help="Count the TTL from now, not from each answer's own time.")]
+
+
+def template_of(file: Path | None, model: str | None, path: str | None) -> "Template | None":
+    from askonce.insight.logs.template import Template
+
+    if file is not None and model is not None:
+        raise AskonceError("give --template or --model: the template names its own model")
+    if file is None and path is not None:
+        raise AskonceError("--path goes with --template")
+    return Template.load(file, path) if file else Template.chat(model) if model else None
+
+
+def credential_of(key_env: str, key_header: str | None, no_key: bool) -> "Credential":
+    from askonce.insight.portable.credential import Credential
+
+    if no_key:
+        return Credential(None)
+    if key_header is not None and key_header.lower() not in _KEY_HEADERS:
+        raise AskonceError(f"--key-header takes {', '.join(_KEY_HEADERS)}")
+    if not (key := os.environ.get(key_env, "").strip()):
+        # It may be the key itself, given by mistake.
+        variable = (
+            key_env if key_env.isidentifier() and key_env.isupper() else "the variable that --key-env names"
+        )
+        raise AskonceError(
+            f"entries belong to one API key: put the one that callers send in {variable} "
+            "(or name another variable with --key-env), or give --no-key"
+        )
+    return Credential(key, key_header and key_header.lower())
+
+
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, float | None], None]]:
+    """On a terminal only. Call it with the rows so far and the share that is done, if that is known."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = (doing, BarColumn(), TaskProgressColumn(), "{task.fields[rows]:,} rows", TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(doing, total=None, rows=0)
+        yield lambda rows, done: bar.update(task, total=done and 1, completed=done, rows=rows)
+
+
+def tell_fates(fates: Counter[str], remedies: Mapping[str, str], credential: "Credential") -> bool:
+    """True if the store now has any of the entries."""
+    from askonce.insight.portable.depot import Fate
+
+    whom = f"the key {credential.fingerprint}" if credential.key else "callers without a key"
+    typer.echo(f"Stored {fates[Fate.STORED]:,} entries for {whom}.")
+    for fate, count in fates.most_common():
+        if count and fate != Fate.STORED:
+            typer.echo(f"{count:>9,} {fate}" + (f": {remedies[fate]}" if fate in remedies else ""))
+    return bool(fates[Fate.STORED] or fates[Fate.PRESENT])

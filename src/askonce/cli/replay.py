@@ -1,0 +1,118 @@
+"""`askonce replay`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from askonce.cli import log_options, options
+from askonce.core.errors import AskonceError
+
+if TYPE_CHECKING:
+    from askonce.settings.prices import Price
+
+
+def replay(
+    log: Annotated[
+        Path, Argument(help="JSON Lines, an OpenAI batch, a capture, or a CSV or xlsx of questions.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a report with plots.")] = None,
+    rate: Annotated[
+        float | None, Option(metavar="PER_SECOND", help="Size the store and the model for it.")
+    ] = None,
+    price: Annotated[
+        str | None,
+        Option(metavar="IN/OUT", help="Per million tokens, for models without one in the settings."),
+    ] = None,
+    generation_ms: Annotated[
+        float | None, Option(metavar="MS", help="The model's time; else the log's.")
+    ] = None,
+    lookup_ms: Annotated[
+        float | None, Option(metavar="MS", help="The cache's time; else the replay's.")
+    ] = None,
+    ttl: options.Ttl = None,
+    reuse_sampled: options.ReuseSampled = None,
+    semantic: options.Semantic = None,
+    error_budget: options.ErrorBudget = None,
+    encoder: options.Encoder = None,
+    disk_mb: Annotated[float | None, Option(metavar="MB", help="Size of the store; 1024 by default.")] = None,
+    responses: log_options.Responses = None,
+    template: log_options.TemplateFile = None,
+    model: log_options.Model = None,
+    path: log_options.ApiPath = None,
+    question_column: log_options.QuestionColumn = None,
+    answer_column: log_options.AnswerColumn = None,
+    encoding: log_options.Encoding = None,
+    time_format: log_options.TimeFormat = None,
+    skip_bad_lines: log_options.SkipBadLines = False,
+    config: options.Config = None,
+) -> None:
+    """Show what the cache would have saved on logged traffic. Calls no model and changes no store."""
+    import msgspec
+    from rich.console import Console
+
+    from askonce.insight.logs.reader import Log
+    from askonce.insight.replay import terminal
+    from askonce.insight.replay.running import Assumptions, play_log
+    from askonce.insight.replay.summing import report_of
+
+    tiers = {"semantic": semantic, "error_budget": error_budget, "encoder": encoder}
+    settings = options.settings_of(config, ttl=ttl, reuse_sampled=reuse_sampled, disk_mb=disk_mb, **tiers)
+    if rate is not None and not 1e-6 <= rate <= 1e9:
+        raise AskonceError("--rate takes a number of requests a second, above 0")
+    assumed = Assumptions(
+        rate, _seconds("--generation-ms", generation_ms), _seconds("--lookup-ms", lookup_ms), _price(price)
+    )
+    if html is not None:
+        _check_target(html, log, responses, template)
+    questions = log_options.template_of(template, model, path)
+    rows = Log(
+        log, responses, questions, question_column, answer_column, encoding, time_format, skip_bad_lines
+    )
+    with log_options.progress_bar("Replaying") as advance:
+        played = play_log(rows, settings, assumed, lambda count: advance(count, rows.progress))
+    report = report_of(played, log.name)
+    if as_json:
+        typer.echo(msgspec.json.format(msgspec.json.encode(report)))
+    else:
+        terminal.show(report, Console(highlight=False))
+    if html is not None:
+        from askonce.insight.replay.page import render
+
+        try:
+            html.write_text(render(report), "utf-8")
+        except OSError as error:
+            raise AskonceError(f"{html} cannot be written: {error.strerror}") from error
+
+
+def _check_target(html: Path, *inputs: Path | None) -> None:
+    """Before a long replay, not after it."""
+    if html.is_dir() or not html.parent.is_dir():
+        raise AskonceError(f"--html {html}: not a file in an existing folder")
+    if any(one is not None and one.resolve() == html.resolve() for one in inputs):
+        raise AskonceError(f"--html {html} would overwrite the input")
+
+
+def _seconds(option: str, milliseconds: float | None) -> float | None:
+    if milliseconds is not None and not 0 <= milliseconds < math.inf:
+        raise AskonceError(f"{option} takes a number of milliseconds, 0 or more")
+    return None if milliseconds is None else milliseconds / 1000
+
+
+def _price(text: str | None) -> "Price | None":
+    import msgspec
+
+    from askonce.settings.prices import Price
+
+    if text is None:
+        return None
+    prompt, _, completion = text.partition("/")
+    try:
+        return msgspec.convert({"input": float(prompt), "output": float(completion)}, Price)
+    except ValueError:
+        raise AskonceError(
+            "--price takes the prices of a million input and output tokens, as 2.5/10"
+        ) from None

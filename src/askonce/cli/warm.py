@@ -1,0 +1,111 @@
+"""`askonce warm`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from askonce.cli import log_options, options
+from askonce.core.errors import AskonceError
+
+
+def warm(
+    file: Annotated[Path, Argument(help="An FAQ (CSV, xlsx, JSON Lines) or a traffic log.")],
+    upstream: options.Upstreams = None,
+    template: log_options.TemplateFile = None,
+    model: log_options.Model = None,
+    path: log_options.ApiPath = None,
+    key_env: log_options.KeyEnv = log_options.KEY_VARIABLE,
+    key_header: log_options.KeyHeader = None,
+    no_key: log_options.NoKey = False,
+    header: Annotated[
+        list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'", help="One that callers send.")
+    ] = None,
+    version: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Fill this version label, ahead of the switch.")
+    ] = None,
+    ask: Annotated[
+        bool, Option("--ask", help="Ask the upstream instead of taking the file's answers.")
+    ] = False,
+    top: Annotated[int | None, Option(min=1, metavar="N", help="With --ask: the most frequent only.")] = None,
+    rate: Annotated[float, Option(min=1e-3, metavar="PER_SECOND", help="With --ask: calls a second.")] = 1.0,
+    concurrency: Annotated[int, Option(min=1, max=1000, metavar="N", help="With --ask: calls at once.")] = 4,
+    source: log_options.From = None,
+    renew: log_options.Renew = False,
+    current: Annotated[
+        bool, Option("--current", help="The answers are newer than every invalidation and cached answer.")
+    ] = False,
+    responses: log_options.Responses = None,
+    question_column: log_options.QuestionColumn = None,
+    answer_column: log_options.AnswerColumn = None,
+    encoding: log_options.Encoding = None,
+    time_format: log_options.TimeFormat = None,
+    skip_bad_lines: log_options.SkipBadLines = False,
+    data_dir: options.DataDir = None,
+    store: options.StoreUrl = None,
+    namespace: options.Namespace = None,
+    ttl: options.Ttl = None,
+    reuse_sampled: options.ReuseSampled = None,
+    semantic: options.Semantic = None,
+    encoder: options.Encoder = None,
+    config: options.Config = None,
+) -> None:
+    """Fill the store before the traffic comes. Give it the gateway's settings; run it again to resume."""
+    from askonce.assembly import Assembly
+    from askonce.engine.bookkeeper import read_labels
+    from askonce.gateway.upstream import UpstreamClient
+    from askonce.insight.logs.reader import Log
+    from askonce.insight.portable.opening import work_on
+    from askonce.insight.portable.profile import Profile, mismatches, published
+    from askonce.insight.warming.job import REMEDIES, Job, switched_on
+    from askonce.insight.warming.requests import Audience
+    from askonce.insight.warming.teaching import teaching
+
+    place = {"upstream": upstream, "data_dir": data_dir, "store": store, "namespace": namespace}
+    rules = {"ttl": ttl, "reuse_sampled": reuse_sampled, "semantic": semantic, "encoder": encoder}
+    settings = switched_on(options.settings_of(config, **place, **rules))
+    if not settings.services:
+        raise AskonceError("entries belong to one service: give the --upstream that the gateway has")
+    if top is not None and not ask:
+        raise AskonceError("--top goes with --ask")
+    labels = dict(_pairs(version, "=", "--version takes NAME=VALUE"))
+    if labels:
+        read_labels(labels)
+    headers = tuple(
+        (name.lower(), value) for name, value in _pairs(header, ":", "--header takes 'Name: value'")
+    )
+    audience = Audience(log_options.credential_of(key_env, key_header, no_key), headers, source)
+    questions = log_options.template_of(template, model, path)
+    log = Log(
+        file, responses, questions, question_column, answer_column, encoding, time_format, skip_bad_lines
+    )
+
+    async def work(assembly: Assembly) -> bool:
+        for mismatch in mismatches(Profile.of(settings), await published(assembly.store)):
+            typer.echo(f"Warning: {mismatch}.", err=True)
+        client = UpstreamClient()
+        job = Job(assembly, log, audience, labels)
+        try:
+            async with teaching(assembly, client) as learn:
+                with log_options.progress_bar("Warming") as advance:
+                    if ask:
+                        await job.ask(client, top, rate, concurrency, advance)
+                    else:
+                        await job.load(renew, current, learn, advance)
+        finally:
+            await client.close()
+            found = job.fates.total() > 0 and log_options.tell_fates(job.fates, REMEDIES, audience.credential)
+        for note in job.notes():
+            typer.echo(note)
+        return found
+
+    if not work_on(settings, work):
+        raise typer.Exit(1)
+
+
+def _pairs(given: list[str] | None, sign: str, usage: str) -> list[tuple[str, str]]:
+    parts = [text.partition(sign) for text in given or ()]
+    if not all(name.strip() and value.strip() and (name + value).isprintable() for name, _, value in parts):
+        raise AskonceError(usage)
+    return [(name.strip(), value.strip()) for name, _, value in parts]

@@ -1,0 +1,182 @@
+"""The gateway's opt-in traffic log: one JSON line for each request, with no credential in it."""
+
+import logging
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import msgspec
+from msgspec import Raw
+
+from askonce.core.digest import digest, digest_of
+from askonce.core.outcome import Outcome, Reason, Result
+from askonce.exchange import headers as names
+from askonce.exchange.stored import unpack
+from askonce.exchange.turn import Turn
+from askonce.insight.logs.rows import Origin
+from askonce.settings.base import MEGABYTE
+from askonce.settings.capture import CaptureSettings
+
+log = logging.getLogger("askonce")
+
+WITHHELD = "withheld-"
+_PUBLIC_HEADERS = frozenset(
+    b"cache-control content-type anthropic-version anthropic-beta openai-beta openai-organization "
+    b"openai-project askonce-access askonce-versions askonce-depends askonce-reuse askonce-sample "
+    b"askonce-policy askonce-question askonce-ttl".split()
+)
+_PUBLIC_PARAMETERS = ("api-version", "beta")
+_SECRET_FIELDS = "authorization(?:_token)?|api_?key|access_token|connection_string|headers|extra_headers"
+_may_hold_secret = re.compile(rf'"(?:{_SECRET_FIELDS})"'.encode(), re.IGNORECASE).search
+_is_secret = re.compile(_SECRET_FIELDS, re.IGNORECASE).fullmatch
+_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_encode = msgspec.json.Encoder().encode
+
+
+def withheld(value: bytes) -> str:
+    """Tells values apart as the key does, without showing them."""
+    return WITHHELD + digest_of("capture", value)[:20]
+
+
+class Capture:
+    """An observer of the exchange. Each line is one append, so workers can share the file."""
+
+    def __init__(self, settings: CaptureSettings, file: Path) -> None:
+        self._settings = settings
+        self._file = file
+        self._complaint = ""
+
+    def prepare(self) -> None:
+        """Raises OSError if the file cannot be written."""
+        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._append(b"")
+        self._file.chmod(0o600)
+
+    def __call__(self, outcome: Outcome, turn: Turn | None) -> None:
+        if turn is None or turn.plan.api is None or outcome.background or not self._is_chosen(turn):
+            return
+        try:
+            complaint = self._append(_encode(_line(outcome, turn, self._settings.responses)) + b"\n")
+        except OSError as error:
+            complaint = error.strerror or "it cannot be written"
+        if complaint and complaint != self._complaint:
+            log.warning("nothing more is captured in %s for now: %s", self._file, complaint)
+        self._complaint = complaint
+
+    def _is_chosen(self, turn: Turn) -> bool:
+        if self._settings.share == 1:
+            return True
+        name = turn.plan.asks[0].key if turn.plan.asks else digest(turn.request.body)
+        return int(name[-8:], 16) < self._settings.share * 16**8
+
+    def _append(self, line: bytes) -> str:
+        # Opened anew each time, so that the file can be moved away or deleted at any moment.
+        descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            if os.fstat(descriptor).st_size + len(line) > self._settings.max_mb * MEGABYTE:
+                return "it has reached capture.max_mb"
+            os.write(descriptor, line)
+            return ""
+        finally:
+            os.close(descriptor)
+
+
+def _line(outcome: Outcome, turn: Turn, responses: bool) -> dict[str, Any]:
+    request, caller = turn.request, turn.plan.caller
+    query = [
+        (name, value if name in _PUBLIC_PARAMETERS else withheld(value.encode()))
+        for name, value in parse_qsl(request.query.decode("latin-1"))
+    ]
+    line: dict[str, Any] = {
+        "time": round(turn.engine.runtime.now() - (time.perf_counter() - turn.began), 3),
+        "path": f"{request.path}?{urlencode(query)}" if query else request.path,
+        "credential": "+".join(caller.fingerprints) or "none",
+        "tenant": caller.tenant,
+        "headers": _headers(turn),
+        "request": _body(turn),
+        "result": outcome.result,
+        "status": outcome.status,
+        "askonce": _origin(outcome, turn),
+    }
+    if outcome.called:
+        line["seconds"] = round(outcome.seconds, 4)
+    # A semantic hit's answer is another question's, and would pass for this one's.
+    if responses and not (caller.no_store or turn.findings.ttl == 0 or outcome.result is Result.SEMANTIC):
+        line |= _response(outcome, turn)
+    return line
+
+
+def _headers(turn: Turn) -> list[tuple[str, str]]:
+    caller = turn.plan.caller
+    telling = {name for name, _ in caller.keyed} | caller.matched.keys()
+    kept = []
+    for name, value in turn.request.headers:
+        text = name.decode("latin-1")
+        if name in names.CREDENTIALS or (name == b"content-type" and text not in telling):
+            continue
+        if name in _PUBLIC_HEADERS:
+            if not (caller.no_store and name == b"askonce-question"):
+                kept.append((text, names.text_of(value)))
+        elif text in telling:
+            shown = text in caller.matched and name != b"cookie"
+            kept.append((text, names.text_of(value) if shown else withheld(value)))
+    return kept
+
+
+def _body(turn: Turn) -> Any:
+    body, plan = turn.request.body, turn.plan
+    if plan.bypass is Reason.AMBIGUOUS:
+        # It may be any bytes at all. The repeated field makes the stand-in bypass for the same reason.
+        return Raw(b'{"model":%s,"withheld":0,"withheld":0}' % _encode(plan.reading.model))
+    if plan.caller.no_store:
+        return {"model": plan.reading.model}
+    return _without_secrets(turn.body) if _may_hold_secret(body) else Raw(body.translate(_ONE_LINE))
+
+
+def _without_secrets(value: Any, secret: bool = False) -> Any:
+    """Hosted tools take credentials in the body. A schema may name a property `api_key`, and holds none."""
+    if isinstance(value, dict):
+        secret = secret and "type" not in value
+        return {name: _without_secrets(one, secret or bool(_is_secret(name))) for name, one in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(one, secret) for one in value]
+    return withheld(value.encode()) if secret and isinstance(value, str) else value
+
+
+def _origin(outcome: Outcome, turn: Turn) -> Origin:
+    head, flight = turn.copy.head if turn.copy and not outcome.called else None, turn.flight
+    labels = turn.look.salt if hasattr(turn, "look") else turn.engine.books.salted[1]
+    if head is not None:
+        ttl = head.fresh_until - head.started
+        ttl_if_capped = ttl if ttl < turn.plan.policy.ttl * (1 - turn.plan.policy.jitter) - 1e-3 else None
+        return Origin(head.epoch, head.stamp, head.started, labels, head.depends, ttl_if_capped, head.key)
+    findings = turn.findings
+    if flight is None:
+        return Origin("", 0, None, labels, findings.depends, findings.ttl)
+    ledger = flight.ledger
+    return Origin(
+        ledger.epoch, ledger.counter, flight.started, labels, findings.depends, findings.ttl, flight.key
+    )
+
+
+def _response(outcome: Outcome, turn: Turn) -> dict[str, Any]:
+    answer = turn.answer
+    if answer is None and turn.copy is not None and not outcome.called:
+        answer = None if turn.plan.batch and len(turn.plan.asks) > 1 else unpack(turn.copy.payload).answer
+    if answer is None:
+        # Broken off or unreadable: a replay must not take it for a finished answer.
+        return {"response": {}} if outcome.called and outcome.status == 200 else {}
+    if outcome.status != 200 or outcome.reason is Reason.PARTIAL:
+        return {}
+    if answer.document is None:
+        return {"events": names.text_of(answer.stream or b"")}
+    document = answer.document
+    secret = turn.plan.bypass is not None and _may_hold_secret(document)
+    return {
+        "response": _without_secrets(msgspec.json.decode(document))
+        if secret
+        else Raw(document.translate(_ONE_LINE))
+    }

@@ -1,0 +1,1 @@
+"""Entries that come from outside a store, or leave it."""

@@ -1,0 +1,161 @@
+"""A report in words, the same for the terminal and the page."""
+
+from typing import NamedTuple
+
+from askonce.insight.replay.report import Report, Tier
+
+UNKNOWN = "unknown"
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6))
+
+
+class Section(NamedTuple):
+    title: str
+    rows: list[tuple[str, ...]]
+    headings: tuple[str, ...] = ()
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
+    return f"{figure(seconds / size)} {unit}"
+
+
+def size(count: float) -> str:
+    power = min(4, max(0, int(count).bit_length() - 1) // 10)
+    return f"{figure(count / 1024**power)} {('B', 'KB', 'MB', 'GB', 'TB')[power]}"
+
+
+def money(amount: float | None) -> str:
+    return UNKNOWN if amount is None else f"{amount:,.2f}" if amount >= 0.1 or not amount else f"{amount:.6f}"
+
+
+def _time(milliseconds: float | None) -> str:
+    return UNKNOWN if milliseconds is None else duration(milliseconds / 1000)
+
+
+def headline(report: Report) -> str:
+    return (
+        f"{report.hit_rate_percent:.1f}% hit rate: {report.total.hits:,} of {report.rows:,} requests "
+        f"would not have reached the model, at a TTL of {duration(report.ttl_seconds)}."
+    )
+
+
+def verdict(report: Report) -> str:
+    latency = report.latency
+    if not report.total.hits:
+        return "The cache would not pay on this traffic: no request could be answered from it."
+    if latency.pays is None:
+        limit = _time(latency.break_even_generation_ms)
+        return f"The log has no latencies; the cache pays in time if the model takes longer than {limit}."
+    means = f"from {_time(latency.mean_without_cache_ms)} to {_time(latency.mean_ms)}"
+    if latency.pays:
+        return f"The cache pays: the mean latency falls {means}."
+    return f"The cache would not pay in time: the mean latency goes {means}."
+
+
+def _tier(name: str, tier: Tier, about: str) -> tuple[str, ...]:
+    tokens = [tier.prompt_tokens_saved, tier.completion_tokens_saved]
+    at_least = "≥ " if tier.unpriced_hits and tier.money_saved is not None else about
+    return (
+        *(name, f"{tier.hits:,}", f"{tier.hit_rate_percent:.1f}%"),
+        *(UNKNOWN if count is None else f"{about}{count:,}" for count in tokens),
+        UNKNOWN if tier.money_saved is None else at_least + money(tier.money_saved),
+    )
+
+
+def sections(report: Report) -> list[Section]:
+    """All but the curves."""
+    about = "≈ " if report.tokens_estimated else ""
+    tiers = {**report.tiers, "total": report.total} if len(report.tiers) > 1 else report.tiers
+    reasons = {
+        "bypass": report.bypass_reasons,
+        "miss": report.miss_reasons,
+        "not stored": report.unstored_reasons,
+    }
+    found = [
+        Section(
+            "Savings",
+            [_tier(name, tier, about) for name, tier in tiers.items()],
+            ("Tier", "Hits", "Hit rate", "Prompt tokens", "Output tokens", "Money"),
+        ),
+        Section("Semantic hits, judged by the logged answers", _errors(report)),
+        Section(
+            "Why the rest reached the model",
+            [
+                (f"{kind}: {reason}", f"{count:,}", f"{100 * count / report.rows:.1f}%")
+                for kind, counts in reasons.items()
+                for reason, count in counts.items()
+            ],
+            ("Reason", "Requests", "Share"),
+        ),
+        Section("Latency: mean = lookup + miss share × generation", _latency(report)),
+        Section("Storage", _storage(report)),
+    ]
+    if prefix := report.prefix:
+        cached = f"{prefix.cached_tokens:,} of {prefix.prompt_tokens:,}"
+        found.append(
+            Section("Prefix reuse in the remaining calls, as logged", [("Prompt tokens cached", cached)])
+        )
+    if sizing := report.sizing:
+        rows: list[tuple[str, ...]] = [
+            ("Model requests a second", figure(sizing.model_requests_per_second)),
+            ("Model tokens a second", figure(sizing.model_tokens_per_second)),
+            ("Model calls at once", figure(sizing.concurrent_model_calls)),
+            ("Store", f"{size(sizing.bytes)} in {sizing.entries:,} entries"),
+            ("Money saved a day", money(sizing.money_saved_per_day)),
+        ]
+        found.append(Section(f"At {figure(sizing.requests_per_second)} requests a second", rows))
+    return [section for section in found if section.rows]
+
+
+def curve_sections(report: Report) -> list[Section]:
+    by_ttl = Section("Exact hit rate by TTL", [], ("TTL", "Hit rate"))
+    by_ttl.rows.extend(
+        (duration(at.ttl_seconds), f"{at.hit_rate_percent:.1f}%") for at in report.hit_rate_by_ttl
+    )
+    by_capacity = Section("Exact hit rate by capacity", [], ("Entries", "Size", "Hit rate"))
+    by_capacity.rows.extend(
+        (f"{at.entries:,}", size(at.bytes), f"{at.hit_rate_percent:.1f}%")
+        for at in report.hit_rate_by_capacity
+    )
+    return [section for section in (by_ttl, by_capacity) if section.rows]
+
+
+def _errors(report: Report) -> list[tuple[str, ...]]:
+    if (errors := report.semantic_errors) is None:
+        return []
+    rows: list[tuple[str, ...]] = [("Wrong", f"{errors.wrong:,} of {errors.judged:,} judged")]
+    if errors.interval_percent:
+        low, high = errors.interval_percent
+        rows.append(
+            ("Wrong share (95% interval)", f"{errors.wrong_percent:.2f}% ({low:.2f}% to {high:.2f}%)")
+        )
+    rows.append(("Error budget", f"{errors.budget_percent:g}%"))
+    if errors.wrong_lines:
+        rows.append(("First at lines", ", ".join(map(str, errors.wrong_lines[:6]))))
+    return rows
+
+
+def _latency(report: Report) -> list[tuple[str, ...]]:
+    latency = report.latency
+    return [
+        ("Lookup", _time(latency.lookup_ms)),
+        ("Miss share", f"{100 * latency.miss_share:.1f}%"),
+        ("Generation", _time(latency.generation_ms)),
+        ("Mean with the cache", _time(latency.mean_ms)),
+        ("Mean without it", _time(latency.mean_without_cache_ms)),
+    ]
+
+
+def _storage(report: Report) -> list[tuple[str, ...]]:
+    storage = report.storage
+    return [
+        ("At its fullest", f"{size(storage.peak_bytes)} in {storage.peak_entries:,} entries"),
+        ("Mean entry", size(storage.mean_entry_bytes)),
+        (f"Evictions at the limit of {size(storage.limit_bytes)}", f"{storage.evictions:,}"),
+    ]

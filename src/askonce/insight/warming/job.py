@@ -1,0 +1,116 @@
+"""One run of `askonce warm`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from askonce.assembly import Assembly
+from askonce.core.outcome import Reason
+from askonce.exchange.messages import Upstream
+from askonce.insight.logs.reader import Log
+from askonce.insight.logs.rows import Row
+from askonce.insight.portable.depot import Depot, Fate
+from askonce.insight.warming.asking import Asker
+from askonce.insight.warming.loading import NO_ANSWER, OTHER_VERSION, Learn, Loader
+from askonce.insight.warming.ranking import Ranking
+from askonce.insight.warming.requests import (
+    OTHER_CALLER,
+    SECRET_PART,
+    Audience,
+    VersionPlanner,
+    Wanted,
+    wanted_of,
+)
+from askonce.settings.model import Settings
+
+Advance = Callable[[int, float | None], None]
+"""Told the rows so far, and the share that is done."""
+
+REMEDIES: dict[str, str] = {
+    Fate.DIFFERENT: "--current replaces it",
+    Fate.EXPIRED: "--renew counts it from now",
+    Fate.INVALIDATED: "use --ask, or --current if the file was brought up to date since",
+    Fate.SNAPSHOT: "use --ask",
+    NO_ANSWER: "--ask gets one from the upstream",
+    OTHER_VERSION: "use --ask, or --current if they still hold",
+    OTHER_CALLER: "--from FINGERPRINT takes one credential's",
+    SECRET_PART: "give it with --header",
+    f"never reused ({Reason.SAMPLED})": "give --reuse-sampled, here and to the gateway",
+}
+_ROWS_PER_REPORT = 100
+
+
+def switched_on(settings: Settings) -> Settings:
+    """A gateway may be offline, in shadow or partly rolled out; none of that is part of a key."""
+    defaults, *policies = (
+        replace(policy, shadow=False, rollout=100)
+        for policy in (settings.defaults, *settings.policies.values())
+    )
+    named = dict(zip(settings.policies, policies, strict=True))
+    # In shadow, the semantic tier learns every question and answers none.
+    mode = "off" if settings.semantic.mode == "off" else "shadow"
+    semantic = replace(settings.semantic, mode=mode)
+    return replace(settings, offline=False, semantic=semantic, defaults=defaults, policies=named)
+
+
+class Job:
+    def __init__(self, assembly: Assembly, log: Log, audience: Audience, labels: Mapping[str, str]) -> None:
+        self._assembly = assembly
+        self._log = log
+        self._audience = audience
+        self._labels = labels
+        self._planner = assembly.exchange.planner = VersionPlanner(
+            assembly.settings, assembly.environ, labels
+        )
+        self._depot = Depot(assembly.engine)
+        self._needs_opt_in = False
+        self._others: Counter[str] = Counter()
+        self.fates = self._depot.fates
+
+    def _rows(self, advance: Advance) -> Iterator[Row]:
+        for count, row in enumerate(self._log):
+            if not count % _ROWS_PER_REPORT:
+                advance(count, self._log.progress)
+            if row.caller and (row.caller in self._others or len(self._others) < 10):
+                self._others[row.caller] += 1
+            yield row
+
+    def _wanted(self, rows: Iterator[Row]) -> Iterator[Wanted]:
+        for one in wanted_of(rows, self._audience, self._planner, self.fates):
+            plan = one.plan
+            self._needs_opt_in |= one.row.reusable and plan.reading.sampled and not plan.policy.reuse_sampled
+            yield one
+
+    async def load(self, renew: bool, current: bool, learn: Learn | None, advance: Advance) -> None:
+        loader = Loader(self._assembly.engine, self._depot, renew=renew, current=current)
+        await loader.load(self._wanted(self._rows(advance)), learn)
+
+    async def ask(
+        self, upstream: Upstream, top: int | None, rate: float, concurrency: int, advance: Advance
+    ) -> None:
+        ranking = Ranking(self._wanted(self._rows(advance)), top)
+        done = 0
+
+        def count() -> None:
+            nonlocal done
+            done += 1
+            advance(done, done / ranking.size)
+
+        asker = Asker(self._assembly.exchange, upstream, self._depot, rate)
+        await asker.ask_all(self._wanted(ranking.rows()), concurrency, count)
+
+    def notes(self) -> Iterator[str]:
+        if self._log.skipped:
+            yield f"Lines that could not be read and were skipped: {self._log.skipped:,}."
+        if self.fates[OTHER_CALLER]:
+            callers = ", ".join(f"{name} ({count:,})" for name, count in self._others.most_common())
+            yield f"The file's credentials: {callers}."
+        if self._needs_opt_in and "askonce-reuse" not in dict(self._audience.headers):
+            yield (
+                "The request asks for a fresh sample, so only callers that send `Askonce-Reuse: sampled` get "
+                "these. Or give --reuse-sampled here and to the gateway, or a --template with temperature 0."
+            )
+        if self._labels and self.fates[Fate.STORED]:
+            labels = " ".join(f"{name}={value}" for name, value in self._labels.items())
+            yield f"They are served after `askonce versions {labels}`."

@@ -1,0 +1,109 @@
+"""The request that live traffic will send for a row, and its plan."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.core.errors import AskonceError, RequestError
+from askonce.exchange.messages import JSON_TYPE, Request
+from askonce.exchange.plan import Plan
+from askonce.exchange.planner import Planner
+from askonce.insight.capture import WITHHELD, withheld
+from askonce.insight.logs.answers import request_of
+from askonce.insight.logs.rows import Row
+from askonce.insight.logs.template import UNNAMED_MODEL
+from askonce.insight.portable.credential import Credential, Headers
+from askonce.protocols.base import Json
+from askonce.settings.model import Settings
+
+OTHER_CALLER = "asked under another credential"
+SECRET_PART = "sent with a header or parameter that the capture withheld"
+_ANTHROPIC_VERSION = ("anthropic-version", "2023-06-01")
+
+
+class Audience(Struct, frozen=True):
+    """Whom the entries are for."""
+
+    credential: Credential
+    headers: Headers = ()
+    source: str | None = None
+    """Whose rows to take, from a log that tells credentials apart; by default the credential's own."""
+
+
+class Wanted(Struct, frozen=True):
+    row: Row
+    request: Request
+    plan: Plan
+
+
+class VersionPlanner(Planner):
+    """Plans for version labels that need not be in force yet."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str], labels: Mapping[str, str]) -> None:
+        super().__init__(settings, environ)
+        self._labels = labels
+
+    def plan(self, request: Request) -> tuple[Plan, Json | None]:
+        plan, body = super().plan(request)
+        return replace(plan, asks=tuple(replace(ask, labels=self._labels) for ask in plan.asks)), body
+
+
+def live_request(row: Row, audience: Audience) -> Request:
+    extra = (*audience.credential.headers(row.path), *audience.headers)
+    named = {name for name, _ in (*extra, *row.headers)}
+    if row.path.startswith("/v1/messages") and _ANTHROPIC_VERSION[0] not in named:
+        extra = (*extra, _ANTHROPIC_VERSION)
+    # What the logged caller said of freshness was about its own request.
+    logged = tuple(
+        (name, value) for name, value in row.headers if name != "cache-control" or "no-store" in value.lower()
+    )
+    request = request_of(replace(row, headers=logged), extra)
+    if "content-type" not in named:
+        request.headers = [*request.headers, JSON_TYPE]
+    return request
+
+
+def _obstacle(row: Row, audience: Audience) -> str | None:
+    if row.caller and row.caller != (audience.source or audience.credential.fingerprint):
+        return OTHER_CALLER
+    given = {(name, withheld(value.encode())) for name, value in audience.headers}
+    if WITHHELD in row.path or any(
+        pair[1].startswith(WITHHELD) and pair not in given for pair in row.headers
+    ):
+        return SECRET_PART
+    # An option must not move an answer to another tenant or access scope than the log names.
+    ours = dict(audience.headers)
+    if any(ours.get(name, value) != value for name, value in row.headers if name in _SCOPES):
+        return "of another tenant or access scope than --header names"
+    return None
+
+
+_SCOPES = ("askonce-tenant", "askonce-access")
+
+
+def wanted_of(
+    rows: Iterable[Row], audience: Audience, planner: Planner, fates: Counter[str]
+) -> Iterator[Wanted]:
+    """The rows that can have an entry; the others are counted by their cause."""
+    for row in rows:
+        if obstacle := _obstacle(row, audience):
+            fates[obstacle] += 1
+            continue
+        request = live_request(row, audience)
+        try:
+            plan, _ = planner.plan(request)
+        except RequestError as error:
+            if error.status == 401:
+                raise
+            fates[f"refused ({error})"] += 1
+            continue
+        if row.reusable and plan.reading.model == UNNAMED_MODEL:
+            raise AskonceError(
+                "give --template FILE with the request that your application sends, or --model NAME"
+            )
+        if plan.bypass is None:
+            yield Wanted(row, request, plan)
+        else:
+            fates[f"never reused ({plan.bypass})"] += 1
