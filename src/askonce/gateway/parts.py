@@ -1,6 +1,7 @@
 """The parts of a gateway, in the order in which they start."""
 
 from askonce.gateway.app import Part
+from askonce.gateway.capturing import capturing
 from askonce.gateway.events.part import event_feeds
 from askonce.gateway.replicas.part import prefix_tier
 from askonce.gateway.routes import basic_routes
@@ -11,4 +12,5 @@ PARTS: list[Part] = [
     semantic_tier,
     event_feeds,
     prefix_tier,
+    capturing,
 ]
