@@ -9,12 +9,13 @@ from askonce.cli.doctor import doctor
 from askonce.cli.ledger import invalidate, versions
 from askonce.cli.replay import replay
 from askonce.cli.serve import serve
+from askonce.cli.warm import warm
 from askonce.core.errors import AskonceError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay):
+for command in (serve, invalidate, versions, doctor, replay, warm):
     app.command(command.__name__.rstrip("_"))(command)
 
 
