@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from askonce.cli.doctor import doctor
+from askonce.cli.export import export
 from askonce.cli.ledger import invalidate, versions
 from askonce.cli.replay import replay
 from askonce.cli.serve import serve
@@ -15,7 +16,7 @@ from askonce.core.errors import AskonceError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay, warm):
+for command in (serve, invalidate, versions, doctor, replay, warm, export):
     app.command(command.__name__.rstrip("_"))(command)
 
 
