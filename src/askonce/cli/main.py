@@ -7,6 +7,7 @@ import typer
 
 from askonce.cli.doctor import doctor
 from askonce.cli.export import export
+from askonce.cli.import_ import import_
 from askonce.cli.ledger import invalidate, versions
 from askonce.cli.replay import replay
 from askonce.cli.serve import serve
@@ -16,7 +17,7 @@ from askonce.core.errors import AskonceError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay, warm, export):
+for command in (serve, invalidate, versions, doctor, replay, warm, export, import_):
     app.command(command.__name__.rstrip("_"))(command)
 
 
