@@ -85,7 +85,7 @@ class Advisor:
                     if copy in (Reason.STORE_ERROR, Reason.CREDENTIAL) or await self._withdrawn(errand, key):
                         errand.outcome.reason = Reason.INVALIDATED if copy in _UNANSWERED else copy
                         return None
-                elif copy.head.started != lookup.offers[key]:
+                elif lookup.offer and copy.head.started != lookup.offer.entries[key]:
                     continue  # answered anew since, and not yet compared
                 elif (served := errand.serve(copy, Result.SEMANTIC, engine.runtime.now())) is not None:
                     self.tier.served(lookup, key)

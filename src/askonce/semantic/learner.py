@@ -8,19 +8,23 @@ from xxhash import xxh3_64_intdigest
 from askonce.core.digest import digest_of
 from askonce.semantic.archive.base import Archive, Guarded
 from askonce.semantic.guards.asker import echoed_details, repeats_asker
-from askonce.semantic.learning.evidence import RIGHT, WRONG, Findings, Sighting, Trial
+from askonce.semantic.learning.evidence import RIGHT, UNRULED, WRONG, Evidence, Findings, Sighting, Trial
 from askonce.semantic.learning.grouping import Grouping, Judge
 from askonce.semantic.learning.groups import answer_terms
-from askonce.semantic.learning.neighbourhood import likeliest_groups
 from askonce.semantic.learning.records import Detail, Record, terms_in
+from askonce.semantic.learning.rule import Rule
 from askonce.semantic.learning.terms import Frequencies
 from askonce.semantic.lookup import Answer, Lookup, Probe
+from askonce.semantic.offering import best_offer
+from askonce.semantic.question import Question
 from askonce.semantic.readers import Reader
 from askonce.semantic.sharing import SharedEvidence
 from askonce.settings.semantic import SemanticSettings
 
 _LONGEST_ANSWER = 12_000
 _SHORTEST_QUOTE = 12
+_TOUCHED = 8
+_MOST_RETRIED = 2000
 
 
 def _source(key: str) -> int:
@@ -44,12 +48,14 @@ class Learner:
         self._shared = shared
         self._now = now
         self._used: set[int] = set()
+        self._turn = 0
 
     def note_served(self, lookup: Lookup, probe: Probe, key: str) -> None:
         found = self._findings(lookup, probe)
         found.counts["served"] += 1
-        found.sightings.append(Sighting(lookup.signs, _source(key)))
-        self._used.update(lookup.vote.members[:8] if lookup.vote else ())
+        if lookup.offer:
+            found.sightings.append(Sighting(lookup.offer.vote.signs, _source(key)))
+            self._used.update(lookup.offer.vote.members[:_TOUCHED])
 
     def note_report(self, key: str) -> None:
         """It counts only in a domain that has lately served this entry to another question."""
@@ -68,17 +74,17 @@ class Learner:
         words = Frequencies(rule.evidence.answer_counts).plus(found.answer_words)
         new = Record(0, 0, probe.card, _detail(lookup, probe, answer))
         # Read again, since groups may have grown or merged while the model was answering.
-        offered = next(iter(self._archive.records(lookup.vote.members[:1] if lookup.vote else [])), None)
-        nearby = likeliest_groups(probe.card, reader.neighbours(probe), offered.group if offered else None)
-        placement = self.grouping.place(new, nearby, words, rule.bar)
+        vote = lookup.offer.vote if lookup.offer else None
+        offered = self._record(vote.members[0]) if vote else None
+        nearby = [record.group for record in (offered, *reader.neighbours(probe)) if record]
+        placement = self.grouping.place(new, list(dict.fromkeys(nearby)), words, rule.bar)
         new = new._replace(group=placement.group)
-        wrong = offered is not None and offered.group != new.group
         if (
             offered
-            and wrong
-            and lookup.vote
-            and lookup.vote.clear
-            and (lookup.eligible or lookup.vote.doubted)
+            and vote
+            and offered.group != new.group
+            and vote.clear
+            and (lookup.eligible or vote.doubted)
         ):
             new = new._replace(card=replace(new.card, refutes=offered.group))
         if adding:
@@ -88,8 +94,46 @@ class Learner:
             found.moves.update(self.grouping.settle(new, placement.rivals, words, rule.bar))
         if placement.stranger is not None:
             found.strangers.append(placement.stranger)
-        if offered:
-            _note_trial(found, lookup, new._replace(group=found.moves.get(new.id, new.group)), offered)
+        # A doubted lookup is never served, so its outcome says nothing about those that are.
+        if offered and vote and not vote.doubted:
+            groups = [found.moves.get(record.id, record.group) for record in (new, offered)]
+            predicted, early = max(lookup.risk, lookup.budget), not rule.evidence.counts.get("audits")
+            facts = vote.signs, predicted, lookup.eligible, lookup.audit, early
+            found.trials.append(Trial(*facts, new.id, groups[0], offered.id, groups[1]))
+            found.counts["audits"] += lookup.audit
+            if lookup.eligible:
+                found.sightings.append(Sighting(vote.signs, 0))
+        if adding and not probe.frame:
+            for id in self._due_for_retrial(rule.evidence):
+                self._retry(id, lookup.question, reader, rule, found)
+
+    def _due_for_retrial(self, evidence: Evidence) -> list[int]:
+        """Go round the early trials, faster than they are added, until later ones outnumber them."""
+        trials = evidence.trials
+        early = trials["record"][trials["early"] & (trials["ruling"] == UNRULED)]
+        if not len(trials) / 2 < len(early) < _MOST_RETRIED:
+            return []
+        self._turn = self._turn + 2 if self._turn + 4 <= len(early) else 0
+        return list(map(int, early[self._turn : self._turn + 2]))
+
+    def _retry(self, id: int, like: Question, reader: Reader, rule: Rule, found: Findings) -> None:
+        """Try an early question again against all the others, as the groups of its own time were unformed."""
+        if (record := self._record(id)) is None:
+            return
+        question, probe = (
+            replace(like, text=record.detail.question),
+            Probe(record.detail.scope, "", record.card),
+        )
+        others = [neighbour for neighbour in reader.neighbours(probe) if neighbour.id != record.id]
+        if offer := best_offer(question, record.card, others, reader, self._archive, rule, record.id):
+            vote, eligible = offer.vote, offer.veto is None
+            trial = Trial(
+                vote.signs, 1.0, eligible, False, True, record.id, record.group, vote.members[0], vote.group
+            )
+            found.retrials[record.id] = trial
+
+    def _record(self, id: int) -> Record | None:
+        return next(iter(self._archive.records([id])), None)
 
     def remove(self, ids: Collection[int]) -> None:
         if not ids:
@@ -130,37 +174,17 @@ def _detail(lookup: Lookup, probe: Probe, answer: Answer) -> Detail:
     # Only a copy can be known to say the same as an answer that is too long to compare.
     kept = answer.text if len(answer.text) <= _LONGEST_ANSWER else digest_of(answer.text)
     if probe.frame:
-        return Detail(probe.domain, answer.key, question, kept, frame=probe.frame, version=answer.version)
+        return Detail(
+            probe.scope, probe.domain, answer.key, question, kept, frame=probe.frame, version=answer.version
+        )
     shown = f"{answer.text}\n{answer.whole}"
     quotes = len(question) >= _SHORTEST_QUOTE and question in shown
     personal, echoes = quotes or repeats_asker(question, shown), echoed_details(question, answer.text)
-    return Detail(probe.domain, answer.key, question, kept, personal, echoes, version=answer.version)
+    return Detail(
+        probe.scope, probe.domain, answer.key, question, kept, personal, echoes, version=answer.version
+    )
 
 
 def _count_words(found: Findings, record: Record, step: int) -> None:
     found.question_words.count(terms_in(record.card), step)
     found.answer_words.count(answer_terms(record.detail.answer), step)
-
-
-def _note_trial(found: Findings, lookup: Lookup, new: Record, offered: Record) -> None:
-    offered_group = found.moves.get(offered.id, offered.group)
-    predicted = max(lookup.risk, lookup.budget)
-    if lookup.vote and lookup.vote.doubted:
-        # Such a lookup is never served, so its outcome says nothing about those that are.
-        return
-    found.trials.append(
-        Trial(
-            lookup.signs,
-            predicted,
-            lookup.eligible,
-            lookup.audit,
-            new.id,
-            new.group,
-            offered.id,
-            offered_group,
-        )
-    )
-    if lookup.audit:
-        found.counts["audits"] += 1
-    if lookup.eligible:
-        found.sightings.append(Sighting(lookup.signs, 0))

@@ -1,7 +1,7 @@
 """The tier's reply to one question, which the front hands back once it knows how the request ended."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from askonce.core.outcome import Reason
@@ -20,6 +20,16 @@ class Probe(NamedTuple):
     """Names the evidence that applies."""
     card: "Card"
     frame: bytes = b""
+
+
+class Offer(NamedTuple):
+    """The likeliest stored answer."""
+
+    vote: "Vote"
+    entries: dict[str, float]
+    """Where it is stored, best first, each with the version that was learned."""
+    veto: Reason | None
+    """What stands against it whatever the budget."""
 
 
 class Answer(NamedTuple):
@@ -44,21 +54,22 @@ class Lookup:
     """There is a model to ask."""
     reason: Reason | None = None
     """Why there is nothing to serve."""
-    offers: dict[str, float] = field(default_factory=dict)
-    """The entries to try, best first, each with the version of it that was learned."""
     probe: Probe | None = None
-    vote: "Vote | None" = None
-    signs: list[float] = field(default_factory=list)
+    offer: Offer | None = None
     risk: float = 1.0
-    eligible: bool = False
-    """Only the budget could stand against the offer."""
     audit: bool = False
     """It could have been served, and goes to the model as a check."""
 
     @property
     def keys(self) -> list[str]:
-        return list(self.offers)
+        """The entries to try."""
+        return list(self.offer.entries) if self.offer and self.reason is None else []
+
+    @property
+    def eligible(self) -> bool:
+        """Only the budget could stand against the offer."""
+        return self.offer is not None and self.offer.veto is None
 
     @property
     def similarity(self) -> float:
-        return self.vote.similarity if self.vote else 0.0
+        return self.offer.vote.similarity if self.offer else 0.0

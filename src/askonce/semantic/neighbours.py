@@ -6,11 +6,12 @@ import msgspec
 
 from askonce.core.digest import digest, digest_of
 from askonce.core.notes import alias_of, read_notes
-from askonce.core.outcome import Outcome
+from askonce.core.outcome import Outcome, Reason
 from askonce.exchange.identity import partition_of
 from askonce.exchange.messages import Reply
+from askonce.exchange.plan import Plan
 from askonce.exchange.turn import Turn
-from askonce.protocols.base import Answer
+from askonce.protocols.base import Answer, Json
 from askonce.semantic.advisor import Advisor
 from askonce.semantic.question import Question
 
@@ -20,14 +21,19 @@ class Neighbours:
 
     def __init__(self, advisor: Advisor) -> None:
         self.advisor = advisor
+        self.tier = advisor.tier
+        self.halted = False
+        """Past the operator's red line for wrong hits: the tier learns, and serves nothing."""
 
     async def consult(self, turn: Turn) -> Reply | None:
         if (question := question_of(turn)) is None:
             return None
         # Without a model to ask, an audit could only fail the request.
         reply, turn.semantic = await self.advisor.consult(
-            turn, question, serve=turn.withheld is None, audit=not turn.exchange.offline
+            turn, question, serve=turn.withheld is None and not self.halted, audit=not turn.exchange.offline
         )
+        if self.halted and turn.outcome.reason is Reason.ABSENT:
+            turn.outcome.reason = Reason.RED_LINE
         return reply
 
     def __call__(self, outcome: Outcome, turn: Turn | None) -> None:
@@ -37,8 +43,17 @@ class Neighbours:
             self.advisor.learn(turn.semantic, turn.head, text, _all_of(turn.answer))
 
 
+def scope_of(plan: Plan, rest: Json, *more: object) -> str:
+    """A request's exact identity with only the question left out; `rest` is the body without it."""
+    assert plan.api is not None
+    body, caller = digest(plan.api.identity(rest, plan.policy)), plan.caller
+    marked = caller.question is not None
+    return digest_of(
+        body, plan.surroundings, plan.service.id, partition_of(plan), marked, caller.sample, more
+    )
+
+
 def question_of(turn: Turn) -> Question | None:
-    """The scope is the request's exact identity, with only the question left out."""
     plan, ledger = turn.plan, turn.look.ledger
     rules = plan.policy.semantic
     if rules.exclude or plan.batch or plan.reading.keeps_id or ledger is None or turn.body is None:
@@ -51,16 +66,7 @@ def question_of(turn: Turn) -> Question | None:
             text, image, rest = asked.text, binascii.a2b_base64(asked.images[0]), asked.without_images
         except ValueError:
             return None
-    scope = digest_of(
-        digest(turn.api.identity(rest, plan.policy)),
-        plan.surroundings,
-        plan.service.id,
-        partition_of(plan),
-        turn.look.salt,
-        plan.caller.question is not None,
-        plan.caller.sample,
-        plan.asks.index(turn.ask),
-    )
+    scope = scope_of(plan, rest, turn.look.salt, plan.asks.index(turn.ask))
     snapshots = read_notes(ledger.notes).snapshots.get(alias_of(plan.service.id, plan.reading.model), {})
     return Question(
         scope=scope,

@@ -45,7 +45,7 @@ class Archive(Protocol):
     def pulse(self) -> Pulse: ...
 
     def nearest(self, scope: str, vector: bytes, count: int) -> list[Neighbour]:
-        """Searches this scope alone, so other scopes can neither appear nor crowd it out."""
+        """The nearest first, of this scope alone: other scopes can neither appear nor crowd it out."""
 
     def records(self, ids: Sequence[int]) -> list[Record]:
         """In the order asked for, without those that are gone."""

@@ -60,7 +60,9 @@ class EmbeddedArchive:
     def nearest(self, scope: str, vector: bytes, count: int) -> list[Neighbour]:
         vectors = self._vectors(scope)
         ids = vectors.nearest(vector, count) if vectors else []
-        rows = self._read(f"SELECT id, grp, card FROM cards WHERE id IN {_LISTED}", _listed(ids))
+        rows = self._read(
+            "SELECT cards.id, grp, card FROM json_each(?) CROSS JOIN cards ON cards.id = value", _listed(ids)
+        )
         return [Neighbour(id, group, unpack_card(card)) for id, group, card in rows]
 
     def records(self, ids: Sequence[int]) -> list[Record]:

@@ -46,8 +46,6 @@ class Vectors:
     def nearest(self, vector: bytes, count: int) -> list[int]:
         asked = np.frombuffer(vector, np.int8)
         with self._lock:
-            if self._graph is None and len(self._ids) <= count:
-                return list(self._ids)
             found: list[tuple[float, int]] = []
             if self._ids:
                 loose = search(

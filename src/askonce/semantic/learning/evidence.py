@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from askonce.semantic.learning.neighbourhood import SIGNS
+from askonce.semantic.learning.signs import Signs
 from askonce.semantic.learning.terms import Frequencies
 from askonce.semantic.learning.watch import Watch, watch
 
@@ -16,10 +16,10 @@ Table = NDArray[np.void]
 WINDOW = 4000
 RIGHT, UNRULED, WRONG = 1, 0, -1
 
-_SIGNS = ("signs", "f4", SIGNS + 2)
+_SIGNS = ("signs", "f4", len(Signs._fields))
 _TRIAL = np.dtype([
-    _SIGNS, ("predicted", "f4"), ("eligible", "?"), ("audit", "?"), ("record", "i8"), ("group", "i8"),
-    ("offered", "i8"), ("offered_group", "i8"), ("ruling", "i1"),
+    _SIGNS, ("predicted", "f4"), ("eligible", "?"), ("audit", "?"), ("early", "?"),
+    ("record", "i8"), ("group", "i8"), ("offered", "i8"), ("offered_group", "i8"), ("ruling", "i1"),
 ])  # fmt: skip
 _SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
 
@@ -27,13 +27,15 @@ _SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
 class Trial(NamedTuple):
     """A lookup that went to the model, which shows whether the offer would have been right."""
 
-    signs: list[float]
+    signs: Signs
     predicted: float
     """Its risk as it was seen then, or the budget if that is higher."""
     eligible: bool
     """No guard or doubt stood against the offer."""
     audit: bool
     """It would have been served."""
+    early: bool
+    """Nothing could be served yet, so the trials of that time are a fair sample of the traffic."""
     record: int
     group: int
     offered: int
@@ -45,7 +47,7 @@ class Trial(NamedTuple):
 class Sighting(NamedTuple):
     """A lookup that only the budget could keep from being served."""
 
-    signs: list[float]
+    signs: Signs
     source: int
     """A hash of the entry that was served, or 0."""
 
@@ -57,6 +59,8 @@ class Findings:
     budget: float = 0.0
     label: dict[str, str] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
+    retrials: dict[int, Trial] = field(default_factory=dict)
+    """By record, each in the place of its earlier trial."""
     sightings: list[Sighting] = field(default_factory=list)
     moves: dict[int, int] = field(default_factory=dict)
     rulings: dict[int, int] = field(default_factory=dict)
@@ -95,6 +99,8 @@ class Evidence:
 
     def including(self, found: Findings) -> "Evidence":
         trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])[-WINDOW:]
+        for row in np.flatnonzero(np.isin(trials["record"], list(found.retrials))).tolist():
+            trials[row] = found.retrials[int(trials["record"][row])]
         _assign(trials, "record", "group", found.moves)
         _assign(trials, "offered", "offered_group", found.moves)
         _assign(trials, "record", "ruling", found.rulings)

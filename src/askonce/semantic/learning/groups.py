@@ -18,7 +18,7 @@ SAMPLE = 32
 """A group is judged by this many of its newest members."""
 _FEW = 3
 _APART = 2.2
-_CAUTIOUS_BAR = 0.5
+_CAUTIOUS_BAR = 0.35
 _LOWEST_BAR = 0.15
 _FOLDED = 1024
 _EVEN = Frequencies()
@@ -91,7 +91,7 @@ def bar_from(strangers: Floats) -> float:
     """How alike answers must be: well above what answers to clearly different questions reach here."""
     if len(strangers) < 30:
         return _CAUTIOUS_BAR
-    return min(max(1.5 * float(np.quantile(strangers, 0.9)), _LOWEST_BAR), 0.9)
+    return min(max((1.5 + 15 / len(strangers)) * float(np.quantile(strangers, 0.9)), _LOWEST_BAR), 0.9)
 
 
 def _near_copy(bar: float) -> float:

@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from askonce.semantic.learning.records import Card, Neighbour, terms_in, vectors_in
+from askonce.semantic.learning.signs import Signs
 from askonce.semantic.learning.terms import Floats, Frequencies
 
 NEIGHBOURS = 64
-SIGNS = 7
-NEARNESS = 2
-"""Which sign is the similarity to the nearest member."""
 _LEXICAL_SHARE = 0.4
 _RIDGE = 0.1
 _CLEAR_VOTE = 0.7
@@ -26,7 +24,7 @@ class Vote(NamedTuple):
     """The neighbours in that group, nearest first."""
     similarity: float
     """The encoder's cosine to the nearest member."""
-    signs: list[float]
+    signs: Signs
     clear: bool
     """Another answer would be a surprise."""
     doubted: bool
@@ -60,27 +58,20 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, chang
     similarity = float(cosines[agrees].max())
     # With no rival in sight, all that is known is that any would be further off than the members.
     rival = float(cosines[~agrees].max() if len(members) < len(neighbours) else cosines.min())
-    signs = [
-        4 * float(lead),
-        4 * float(scores.max()),
-        5 * float(near[agrees].max()),
-        5 * min(similarity - rival, 0.3),
-        log(odds) / 2,
-        log(len(members)),
-        2 / len(members),
-    ]
+    signs = Signs(
+        lead=4 * float(lead),
+        nearness=5 * float(near[agrees].max()),
+        backers=log(len(members)),
+        loneliness=2 / len(members),
+        rival=4 * float(scores.max()),
+        margin=5 * min(similarity - rival, 0.3),
+        odds=log(odds) / 2,
+    )
     since = next((neighbour.group for neighbour in ranked if neighbour.id > changed_at), None)
     doubted = group in refuted or (
         max(members) <= changed_at or (ranked[0].id <= changed_at and since != group)
     )
     return Vote(group, members, similarity, signs, odds / (1 + odds) > _CLEAR_VOTE, doubted)
-
-
-def likeliest_groups(asked: Card, neighbours: Sequence[Neighbour], offered: int | None) -> list[int]:
-    """The neighbours' groups: the one that was offered, then by their nearest member."""
-    vectors = vectors_in([asked, *(neighbour.card for neighbour in neighbours)])
-    ranked = [neighbours[place].group for place in np.argsort(vectors[1:] @ -vectors[0]).tolist()]
-    return list(dict.fromkeys([offered, *ranked] if offered else ranked))
 
 
 def _influence(similarities: Floats) -> Floats:

@@ -22,6 +22,7 @@ class Card(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Detail(Struct, frozen=True, array_like=True, gc=False):
+    scope: str
     domain: str
     key: str
     question: str

@@ -7,14 +7,13 @@ import numpy as np
 
 from askonce.semantic.learning.evidence import Evidence
 from askonce.semantic.learning.groups import bar_from
-from askonce.semantic.learning.neighbourhood import NEARNESS
-from askonce.semantic.learning.risk import Ladder, Model, Reals, fit, ladder
+from askonce.semantic.learning.risk import Ladder, ladder
+from askonce.semantic.learning.signs import FEWEST_TRIALS, NEARNESS, Risks, Signs
 from askonce.semantic.learning.terms import Frequencies
 from askonce.semantic.learning.watch import ALARM
 
 State = Literal["learning", "serving", "tightened", "stopped"]
 
-_FEWEST_TRIALS = 20
 _RECENT = 1500
 _FEWEST_REPORTS = 3
 
@@ -27,7 +26,7 @@ class Rule:
         self.question_words = Frequencies(evidence.question_counts)
         self.bar = bar_from(evidence.strangers)
         self.watch = evidence.watch()
-        self.model: Model | None = None
+        self._risks: Risks | None = None
         self.ladder = Ladder()
         self._reach = np.inf
         self._limits: dict[float, float] = {}
@@ -37,26 +36,26 @@ class Rule:
         if len(evidence.reports):
             # An entry cannot have been wrong more often than it was served.
             self.reported = (Counter(evidence.reports.tolist()) & Counter(sources.tolist())).total()
-        if len(evidence.trials) >= _FEWEST_TRIALS:
+        if len(evidence.trials) >= FEWEST_TRIALS:
             signs, wrong = evidence.trials["signs"].astype(float), evidence.wrong
-            self.model = fit(signs, wrong)
+            self._risks = Risks(signs, wrong)
             # Where trials have hardly ever gone, the model has nothing to go by.
             self._reach = float(np.quantile(signs[:, NEARNESS], 0.01))
-            traffic = self.model.risks(evidence.sightings["signs"].astype(float))
+            traffic = self._risks(evidence.sightings["signs"].astype(float))
             eligible = evidence.trials["eligible"]
             reported = self.reported / (1 + float(traffic[sources != 0].sum()))
-            self.ladder = ladder(traffic[-_RECENT:], self.risks(signs[eligible]), wrong[eligible], reported)
+            self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
 
-    def risks(self, signs: Reals) -> Reals:
-        return self.model.risks(signs) if self.model else np.ones(len(signs))
+    def risk(self, signs: Signs) -> float:
+        return float(self._risks(np.array([signs]))[0]) if self._risks else 1.0
 
     def limit(self, budget: float) -> float:
         if budget not in self._limits:
             self._limits[budget] = self.ladder.limit(budget)
         return self._limits[budget]
 
-    def allows(self, signs: list[float], risk: float, budget: float) -> bool:
-        return risk <= self.limit(budget) and signs[NEARNESS] >= self._reach
+    def allows(self, signs: Signs, risk: float, budget: float) -> bool:
+        return risk <= self.limit(budget) and signs.nearness >= self._reach
 
     def stopped(self, budget: float) -> bool:
         return self.watch.alarmed or self.reported >= max(_FEWEST_REPORTS, budget * self.served)
