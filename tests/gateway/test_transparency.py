@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import os
 import socket
 
@@ -185,3 +186,30 @@ async def test_one_gateway_fronts_several_services_with_keys_of_its_own(start, o
     assert (await gateway.http.get("/v1/models")).status_code == 401
     assert (await gateway.http.get("/v1/messages/batches", headers=acme)).status_code == 403
     assert len(origin.calls) == calls
+
+
+async def test_pipelined_and_split_requests_are_answered_in_order(start):
+    gateway = await start()
+    for _ in range(3):
+        await gateway.ask("cached")
+    reader, writer = await asyncio.open_connection("127.0.0.1", int(gateway.url.rpartition(":")[2]))
+
+    def raw(question, chunked=False):
+        body = gateway.http.build_request("POST", CHAT, json=chat(question)).content
+        framing = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % len(body)
+        body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body) if chunked else body
+        return b"POST %b HTTP/1.1\r\nHost: a\r\n%b\r\n\r\n%b" % (CHAT.encode(), framing, body)
+
+    async def next_answer():
+        head = await reader.readuntil(b"\r\n\r\n")
+        length = int(head.split(b"content-length: ")[1].split()[0])
+        return json.loads(await reader.readexactly(length))["choices"][0]["message"]["content"]
+
+    writer.write(raw("cached") * 3 + raw("new") + raw("cached"))
+    assert [await next_answer() for _ in range(5)] == ["answer 1"] * 3 + ["answer 2", "answer 1"]
+    for request in (raw("cached"), raw("cached", chunked=True)):
+        for start_at in range(0, len(request), 7):
+            writer.write(request[start_at : start_at + 7])
+            await asyncio.sleep(0)
+        assert await next_answer() == "answer 1"
+    writer.close()

@@ -1,14 +1,18 @@
-"""The one hash behind every key."""
+"""The digests behind every key."""
 
 import hashlib
 
 import msgspec
 from blake3 import blake3
 
+_LONG = 4096
 _pack = msgspec.msgpack.Encoder().encode
 
 
 def digest(data: bytes | bytearray | memoryview) -> str:
+    """Each of the two hashes where it is the faster."""
+    if len(data) < _LONG:
+        return hashlib.sha256(data).hexdigest()[:40]
     return blake3(data).hexdigest(20)
 
 

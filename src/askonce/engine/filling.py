@@ -46,6 +46,10 @@ def marker_life(longest_life: float) -> float:
     return max(longest_life, _ORDINARY_LIFE)
 
 
+def _may_have_floors(flight: Flight, entries: Sequence[Entry]) -> bool:
+    return bool(flight.findings.guards) or any(entry.head.depends for entry in entries)
+
+
 class Filling:
     def __init__(self, store: Store, runtime: Runtime, copies: LocalCopies, books: Bookkeeper) -> None:
         self._store = store
@@ -60,10 +64,12 @@ class Filling:
         entries = [entry for entry in entries if entry.head.keep_until > now]
         if not entries:
             return Reason.EXPIRED
-        markers = await self._store.markers({name for entry in entries for name in entry.head.guards})
-        entries = [entry for entry in entries if survives(entry.head, markers)]
-        if not entries:
-            return Reason.INVALIDATED
+        # With no change since the stamp, only a revision floor can stand against an answer.
+        if self._store.known_ledger() is not flight.ledger or _may_have_floors(flight, entries):
+            markers = await self._store.markers({name for entry in entries for name in entry.head.guards})
+            entries = [entry for entry in entries if survives(entry.head, markers)]
+            if not entries:
+                return Reason.INVALIDATED
         life = (drafts[0].life or flight.ask.life).longest
         if life > marker_life(read_notes(flight.ledger.notes).longest_life):
             await self._books.amend(lambda notes: outlasting(notes, life))

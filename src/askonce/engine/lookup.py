@@ -38,13 +38,16 @@ class Lookup:
     async def begin(self, ask: Ask) -> Look:
         """Capture the labels and the stamp, and take a local copy if it needs no further I/O."""
         try:
-            ledger = await self._store.ledger()
-            seen, salt = self._books.salted
-            if seen is not ledger:
-                salt = self._books.notice(ledger)
+            return self.peek(ask, await self._store.ledger())
         except StoreError as error:
             self._faults.note(error)
             return Look(ask.key, None, "", self._runtime.now(), None, Reason.STORE_ERROR)
+
+    def peek(self, ask: Ask, ledger: Ledger) -> Look:
+        """`begin`, given a ledger read since the request began. Raises StoreError if that is corrupt."""
+        seen, salt = self._books.salted
+        if seen is not ledger:
+            salt = self._books.notice(ledger)
         if ask.labels is not None:
             salt = salt_of({**read_notes(ledger.notes).labels, **ask.labels})
         key, now = labelled(ask.key, salt), self._runtime.now()

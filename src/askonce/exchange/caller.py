@@ -37,6 +37,8 @@ class Caller(Struct, frozen=True, eq=False):
     compressed: bool
     keyed: tuple[tuple[str, str], ...]
     """Each other header that goes into the key, with a digest of its value, by name."""
+    size: int
+    """Of the headers, in bytes."""
     matched: Mapping[str, str]
     """The headers that policies are chosen by."""
 
@@ -78,6 +80,7 @@ def read_caller(headers: list[Header], keys: KeyRing, matched_names: Collection[
         only_if_cached="only-if-cached" in control,
         compressed=any(name == b"content-encoding" and value != b"identity" for name, value in headers),
         keyed=tuple(sorted(_keyed(passing), key=lambda pair: pair[0])),
+        size=sum(len(name) + len(value) for name, value in headers),
         matched={name.decode(): names.text_of(value) for name, value in headers if name in matched_names},
     )
 

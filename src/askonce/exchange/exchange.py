@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 from urllib.parse import unquote
 
-from askonce.core.errors import RequestError, StoreError
+from askonce.core.errors import AskonceError, RequestError, StoreError
 from askonce.core.ledger import Change
 from askonce.core.markers import marker
 from askonce.core.outcome import Outcome, Reason, Result
@@ -63,7 +63,6 @@ class Exchange:
         except RequestError as error:
             return self.reject(request, error)
         turn = (Batch if plan.batch else Turn)(self, request, plan, body, upstream, began)
-        outcome = turn.outcome
         try:
             if plan.bypass is not None:
                 reply = await self._bypass(turn)
@@ -77,13 +76,28 @@ class Exchange:
         except RequestError as error:
             reply = refusal(error, api_of(request))
         except BaseException:
-            outcome.status = CALLER_LEFT
+            turn.outcome.status = CALLER_LEFT
             turn.release()
             raise
-        outcome.status = reply.status
-        reply.headers += labels(outcome)
-        turn.release()
-        return reply
+        return _labelled(reply, turn)
+
+    def at_once(self, request: Request, upstream: Upstream) -> Reply | None:
+        """The reply to a repeat whose answer is in memory; None if the request is one for `handle`."""
+        began, engine = time.perf_counter(), self.engine
+        try:
+            plan = self.planner.recall(request)
+            if plan is None or len(plan.asks) != 1 or self.halted or plan.policy.shadow:
+                return None
+            ledger = engine.store.known_ledger()
+            look = ledger and engine.lookup.peek(plan.asks[0], ledger)
+        except AskonceError:
+            return None
+        if look is None or look.copy is None:
+            return None
+        turn = Turn(self, request, plan, None, upstream, began)
+        turn.ask, turn.look = plan.asks[0], look
+        reply = turn.serve(look.copy, Result.HIT, look.now)
+        return reply and _labelled(reply, turn)
 
     def reject(self, request: Request, error: RequestError) -> Reply:
         api = api_of(request)
@@ -130,6 +144,13 @@ class Exchange:
                 message = "the upstream deleted the response, but the cache could not record that"
                 raise RequestError(503, "store_unavailable", message) from error
         return reply
+
+
+def _labelled(reply: Reply, turn: Turn) -> Reply:
+    turn.outcome.status = reply.status
+    reply.headers += labels(turn.outcome)
+    turn.release()
+    return reply
 
 
 def _discard(reply: Reply) -> None:

@@ -13,6 +13,7 @@ from askonce.exchange.caller import Caller
 from askonce.exchange.messages import Request
 from askonce.exchange.plan import Plan, Target
 from askonce.protocols.base import Json, Reading
+from askonce.protocols.registry import EMBEDDINGS
 from askonce.settings.policy import Policy, life_of
 
 _WAIT_PER_TIMEOUT = 4
@@ -48,44 +49,52 @@ def partition_of(plan: Plan) -> str:
     return digest_of(plan.caller.credential, held) if held else plan.caller.credential
 
 
-def asks_for(plan: Plan, body: Json, inputs: list[Any] | None) -> Plan:
-    """Complete a cacheable plan with its keys."""
-    assert plan.api is not None
-    caller, policy, target, model = plan.caller, plan.policy, plan.service, plan.reading.model
-    if inputs is not None:
-        identities = [plan.api.identity({**body, "input": [one]}, policy) for one in inputs]
-    else:
-        identities = [plan.api.identity(body, policy)]
-    pooled = plan.reading.sampled and caller.sample is None and policy.pool > 1
-    samples = range(policy.pool) if pooled else [caller.sample]
-    contents = [
-        digest_of(plan.surroundings, hashed, sample)
-        for hashed in map(digest, identities)
-        for sample in samples
-    ]
-    if policy.rollout < 100 and int(contents[0][:8], 16) >= policy.rollout / 100 * 16**8:
-        return replace(plan, bypass=Reason.ROLLOUT, batch=False)
+def blank_ask(frame: Plan) -> Ask:
+    """All of an ask that does not depend on the body."""
+    assert frame.api is not None
+    caller, target, model = frame.caller, frame.service, frame.reading.model
     fingerprints = (*caller.fingerprints, target.held_key) if target.held_key else caller.fingerprints
     markers = (
         *scope_markers(caller.tenant, caller.access, fingerprints),
         *selectable("model", [model], caller.tenant),
-        marker("voucher", plan.voucher),
+        marker("voucher", frame.voucher),
     )
     credential = caller.fingerprints[0] if caller.fingerprints else ""
-    life, partition = life_of(policy), partition_of(plan)
+    return Ask(
+        "",
+        life_of(frame.policy),
+        markers,
+        About(frame.api.name, model, frame.policy_name, target.name, caller.tenant, credential),
+        caller.depends,
+        frame.voucher,
+        caller.ttl,
+        caller.max_age,
+        caller.no_cache,
+        target.settings.timeout_seconds * _WAIT_PER_TIMEOUT,
+    )
+
+
+def keyed_plan(frame: Plan, blank: Ask, reading: Reading, body: Json) -> Plan:
+    """The plan of a request that may be reused."""
+    assert frame.api is not None
+    identity, policy, sample = frame.api.identity, frame.policy, frame.caller.sample
+    inputs: list[Any] | None = EMBEDDINGS.inputs(body) if frame.api is EMBEDDINGS else None
+    if inputs is not None:
+        contents = [_content(frame, sample, identity({**body, "input": [one]}, policy)) for one in inputs]
+    elif policy.pool > 1 and reading.sampled and sample is None:
+        spelt = identity(body, policy)
+        contents = [_content(frame, number, spelt) for number in range(policy.pool)]
+    else:
+        contents = [_content(frame, sample, identity(body, policy))]
+    if policy.rollout < 100 and int(contents[0][:8], 16) >= policy.rollout / 100 * 16**8:
+        return replace(frame, reading=reading, bypass=Reason.ROLLOUT)
+    service, partition = frame.service.id, partition_of(frame)
     asks = [
-        Ask(
-            key_of(content, target.id, partition),
-            life,
-            markers,
-            About(plan.api.name, model, plan.policy_name, target.name, caller.tenant, credential, content),
-            caller.depends,
-            plan.voucher,
-            caller.ttl,
-            caller.max_age,
-            caller.no_cache,
-            target.settings.timeout_seconds * _WAIT_PER_TIMEOUT,
-        )
+        replace(blank, key=key_of(content, service, partition), about=replace(blank.about, content=content))
         for content in contents
     ]
-    return replace(plan, asks=tuple(asks))
+    return replace(frame, reading=reading, asks=tuple(asks), batch=inputs is not None)
+
+
+def _content(frame: Plan, sample: int | None, identity: bytes) -> str:
+    return digest(f"{frame.surroundings}:{sample}:".encode() + identity)

@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from askonce.core.digest import digest, digest_of, fingerprint
 from askonce.core.errors import RequestError
 from askonce.core.outcome import Reason
 from askonce.core.recent import Recent
+from askonce.engine.ask import Ask
 from askonce.exchange import headers as names
 from askonce.exchange.caller import Caller, read_caller
-from askonce.exchange.identity import asks_for, bypass_reason, surroundings_of
+from askonce.exchange.identity import blank_ask, bypass_reason, keyed_plan, surroundings_of
 from askonce.exchange.keys import KeyRing
 from askonce.exchange.messages import Header, Request
 from askonce.exchange.plan import Plan, Target
 from askonce.protocols import body as bodies
 from askonce.protocols.base import PLAIN, Json, Reading
-from askonce.protocols.registry import APIS, EMBEDDINGS
+from askonce.protocols.registry import APIS
 from askonce.settings.model import Settings
 from askonce.settings.policy import CACHED_PATHS, DEFAULT_POLICY, Policy, fits, rules_digest
 from askonce.settings.service import Service, origin_id, service_id
@@ -25,6 +28,8 @@ LONGEST_MODEL = 1024
 _REMEMBERED_PLANS = 20_000
 _REMEMBERED_CALLERS = 4096
 _HEADER_BYTES_PER_CALLER = 512
+
+_Memo = tuple[Caller, str, bytes, str | None, str]
 
 
 class Planner:
@@ -41,7 +46,8 @@ class Planner:
         # Leaving out what changes from one request to the next lets most callers be recognised at once.
         self._unread = (names.UNKEYED - {b"connection", b"cache-control"}) - self._matched
         self._callers: Recent[tuple[Header, ...], Caller] = Recent(_REMEMBERED_CALLERS)
-        self._plans: Recent[tuple[Caller, str, bytes, str | None, str], Plan] = Recent(_REMEMBERED_PLANS)
+        self._plans: Recent[_Memo, Plan] = Recent(_REMEMBERED_PLANS)
+        self._frames: Recent[_Memo, tuple[Plan, Ask]] = Recent(_REMEMBERED_CALLERS)
 
     def _target(self, name: str, service: Service) -> Target:
         key = self.keys.provider_keys.get(name)
@@ -54,42 +60,55 @@ class Planner:
         caller = self._callers.get(telling)
         if caller is None:
             caller = read_caller(list(telling), self.keys, self._matched)
-            size = sum(len(name) + len(value) for name, value in telling)
-            self._callers.put(telling, caller, 1 + size // _HEADER_BYTES_PER_CALLER)
+            self._callers.put(telling, caller, 1 + caller.size // _HEADER_BYTES_PER_CALLER)
         return caller
+
+    def recall(self, request: Request) -> Plan | None:
+        """The plan of a request to a cached API, if the same bytes were seen lately."""
+        return self._plans.get(self._memo(request))
+
+    def _memo(self, request: Request) -> _Memo:
+        request.digest = request.digest or digest(request.body)
+        return self.caller(request.headers), request.path, request.query, request.origin, request.digest
 
     def plan(self, request: Request) -> tuple[Plan, Json | None]:
         """Also returns the body if it had to be parsed. Raises RequestError for a bad request."""
-        caller = self.caller(request.headers)
         if request.method != "POST" or request.path not in CACHED:
-            return self._passed_through(request, caller), None
-        memo = (caller, request.path, request.query, request.origin, digest(request.body))
+            return self._passed_through(request, self.caller(request.headers)), None
+        memo = self._memo(request)
         plan = self._plans.get(memo)
         if plan is not None:
             return plan, None
+        caller = memo[0]
         body = None if caller.compressed else bodies.parse(request.body)
         plan = self._cached(request, caller, body)
-        weight = (len(plan.asks) or 1) + (len(request.query) + len(caller.question or "")) // 1024
-        self._plans.put(memo, plan, weight + len(caller.depends) // 8 + len(caller.keyed) // 8)
+        self._plans.put(memo, plan, (len(plan.asks) or 1) + _weight(request, caller))
         return plan, body
 
     def _cached(self, request: Request, caller: Caller, body: Json | None) -> Plan:
-        api = CACHED[request.path]
         readable = body if body is not None else {} if caller.compressed else bodies.loose(request.body)
-        model = _model_of(readable)
-        target = self._choose_target(request, model)
-        name, policy = self._choose_policy(request, caller, model)
-        reading = api.read(readable, policy)
-        voucher = _voucher(target, caller)
-        bypass = Reason.AMBIGUOUS if body is None else bypass_reason(reading, caller, policy)
+        frame, blank = self._frame(request, caller, _model_of(readable))
+        reading = CACHED[request.path].read(readable, frame.policy)
+        bypass = Reason.AMBIGUOUS if body is None else bypass_reason(reading, caller, frame.policy)
         if body is None or bypass is not None:
-            return Plan(api, caller, target, name, policy, reading, bypass, voucher)
-        surroundings = surroundings_of(request, caller, target, policy, self._rules[name])
-        inputs = EMBEDDINGS.inputs(body) if api is EMBEDDINGS else None
-        plan = Plan(
-            api, caller, target, name, policy, reading, None, voucher, surroundings, batch=inputs is not None
-        )
-        return asks_for(plan, body, inputs)
+            return replace(frame, reading=reading, bypass=bypass)
+        return keyed_plan(frame, blank, reading, body)
+
+    def _frame(self, request: Request, caller: Caller, model: str) -> tuple[Plan, Ask]:
+        """What all of a caller's requests for one model have in common."""
+        memo = (caller, request.path, request.query, request.origin, model)
+        found = self._frames.get(memo)
+        if found is None:
+            target = self._choose_target(request, model)
+            name, policy = self._choose_policy(request, caller, model)
+            surroundings = surroundings_of(request, caller, target, policy, self._rules[name])
+            reading, voucher = Reading(model, PLAIN, False, None, False, False), _voucher(target, caller)
+            frame = Plan(
+                CACHED[request.path], caller, target, name, policy, reading, None, voucher, surroundings
+            )
+            found = frame, blank_ask(frame)
+            self._frames.put(memo, found, 1 + _weight(request, caller))
+        return found
 
     def _passed_through(self, request: Request, caller: Caller) -> Plan:
         model = ""
@@ -131,6 +150,11 @@ class Planner:
             if policy.matches(model, request.path, caller.tenant, caller.matched):
                 return name, policy
         return DEFAULT_POLICY, self.settings.defaults
+
+
+def _weight(request: Request, caller: Caller) -> int:
+    """About how many kilobytes a memo keeps alive beyond the usual."""
+    return (len(request.query) + caller.size) // 1024
 
 
 def _model_of(body: Json) -> str:

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from askonce.assembly import Assembly
 from askonce.core.errors import AskonceError, CutStream, RequestError
 from askonce.exchange.hints import Hints
-from askonce.exchange.messages import Request, Upstream
+from askonce.exchange.messages import Request, Upstream, header
 from askonce.exchange.planner import CACHED
 from askonce.gateway.admin import ADMIN_PREFIX, Admin
 from askonce.gateway.asgi import Message, Receive, Send, Upload, respond, too_large
@@ -18,6 +18,9 @@ from askonce.gateway.upstream import UpstreamClient
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.settings.base import MEGABYTE
 from askonce.settings.model import Settings
+
+READ_REQUEST = "askonce.request"
+"""The scope's key for a request that the server has already read whole."""
 
 Part = Callable[["Gateway"], AbstractAsyncContextManager[object]]
 """Entered at start, in order, to add routes, observers and background work; left at the end."""
@@ -39,36 +42,30 @@ class Gateway:
         """Told of new settings once they are in force."""
         self._parts = parts
         self._departures = Departures()
-        self._limit = int(self.settings.limits.request_mb * MEGABYTE)
+        self.request_limit = int(self.settings.limits.request_mb * MEGABYTE)
 
     def configure(self, settings: Settings) -> None:
         """Take new policies, services, callers and limits. Raises SettingsError, and then changes nothing."""
         self.exchange.configure(settings, self.assembly.environ)
         self.settings = settings
-        self._limit = int(settings.limits.request_mb * MEGABYTE)
+        self.request_limit = int(settings.limits.request_mb * MEGABYTE)
         for listener in self.reconfigured:
             listener(settings)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._live(receive, send)
-        request = Request(
+        read: Request | None = scope.get(READ_REQUEST)
+        request = read or Request(
             scope["method"], scope["raw_path"].decode(), scope["query_string"], scope["headers"], b""
         )
         try:
-            if request.path not in CACHED:
-                if not await self._read_other(request, receive, send):
-                    return None
-            else:
-                for name, value in request.headers:
-                    if name == b"content-length" and int(value) > self._limit:
-                        raise too_large(self._limit)
-                message = await receive()
-                request.body = message.get("body", b"")
-                if message.get("more_body", True):
-                    request.body = await Upload(receive).read_past(request.body, self._limit)
-                if len(request.body) > self._limit:
-                    raise too_large(self._limit)
+            if request.path.startswith(ADMIN_PREFIX):
+                return await respond(await self.admin.handle(request, Upload(receive)), send)
+            if read is None:
+                await self._read(request, Upload(receive))
+            if len(request.body) > self.request_limit and request.path in CACHED:
+                raise too_large(self.request_limit)
         except RequestError as error:
             return await respond(self.exchange.reject(request, error), send)
         except CutStream:
@@ -86,18 +83,16 @@ class Gateway:
             del departures.open[receive]
         return None
 
-    async def _read_other(self, request: Request, receive: Receive, send: Send) -> bool:
-        """Answer an admin request, or read enough of any other to route it. True if it is to be passed on."""
-        upload = Upload(receive)
-        if request.path.startswith(ADMIN_PREFIX):
-            await respond(await self.admin.handle(request, upload), send)
-            return False
+    async def _read(self, request: Request, upload: Upload) -> None:
+        """All of the body for a cached API; of any other, enough to route it."""
+        limit, cached = self.request_limit, request.path in CACHED
         if not request.path.startswith("/"):
             raise RequestError(400, "bad_path", "the request's path does not begin with /")
+        if cached and int(header(request.headers, b"content-length") or 0) > limit:
+            raise too_large(limit)
         first = await upload.read()
-        request.body = await upload.read_past(first, self._limit if first.startswith(b"{") else MEGABYTE)
+        request.body = await upload.read_past(first, limit if cached or first.startswith(b"{") else MEGABYTE)
         request.rest = upload if upload.more else None
-        return True
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -14,6 +14,7 @@ from uvicorn.supervisors import Multiprocess
 
 from askonce.core.errors import SettingsError
 from askonce.gateway.app import Gateway
+from askonce.gateway.express import ExpressProtocol
 from askonce.gateway.launch import Launch
 from askonce.gateway.logs import set_up_logging
 from askonce.gateway.parts import PARTS
@@ -80,7 +81,7 @@ def server_config(app: Gateway | partial[Gateway], workers: int = 1) -> uvicorn.
         workers=workers,
         interface="asgi3",
         lifespan="on",
-        http="httptools",
+        http=ExpressProtocol if isinstance(app, Gateway | partial) else "httptools",
         ws="none",
         log_config=None,
         access_log=False,

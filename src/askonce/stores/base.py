@@ -44,6 +44,9 @@ class Store(Protocol):
     async def ledger(self) -> Ledger:
         """Reflects every `record` that returned, anywhere, before this call began. Runs on every hit."""
 
+    def known_ledger(self) -> Ledger | None:
+        """What `ledger` would return, if that can be told without waiting."""
+
     async def markers(self, names: Collection[str]) -> Markers:
         """At least as new as any ledger that was returned before."""
 

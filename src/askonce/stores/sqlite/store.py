@@ -26,6 +26,8 @@ T = TypeVar("T")
 _BATCH = 250
 """Rows to a routine transaction, which holds up the writes of requests while it runs."""
 _LONG_LOG_PAGES = 2000
+_WRITERS = 256
+"""Each process fills only this fraction of the free room before it measures again."""
 
 
 class SqliteStore:
@@ -42,6 +44,7 @@ class SqliteStore:
         self._seen: tuple[bytes | bytearray, Ledger] = b"", Ledger("", 0)
         self._touched: set[str] = set()
         self._evictions = 0
+        self._unmeasured_room = 0
 
     async def verify(self) -> None:
         await self._runtime.offload(lambda: verify(self._durable))
@@ -58,10 +61,11 @@ class SqliteStore:
                 await self._runtime.sleep(0.002)
 
     async def ledger(self) -> Ledger:
+        return self.known_ledger() or await self._reread_ledger()
+
+    def known_ledger(self) -> Ledger | None:
         pulse, ledger = self._seen
-        if pulse == self._files.pulse[:]:
-            return ledger
-        return await self._reread_ledger()
+        return ledger if pulse == self._files.pulse[:] else None
 
     async def _reread_ledger(self) -> Ledger:
         def read(db: sqlite3.Connection) -> Ledger:
@@ -123,9 +127,14 @@ class SqliteStore:
         quota = self._settings.quota(owner)
         while quota is not None and rows.owner_bytes(db, owner) + size > quota and self._evict(db, owner):
             pass
+        self._unmeasured_room -= size
+        if self._unmeasured_room > 0 and size:
+            return
         # Bounded, so that a lowered limit is reached by the routine work and not by one request.
         for _ in range(_BATCH + size // 256):
-            if rows.bytes_in_use(db) + size <= self._capacity or not self._evict(db, None):
+            room = self._capacity - rows.bytes_in_use(db) - size
+            if room >= 0 or not self._evict(db, None):
+                self._unmeasured_room = room // _WRITERS
                 break
 
     def _evict(self, db: sqlite3.Connection, owner: str | None) -> bool:
