@@ -13,7 +13,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -125,6 +125,34 @@ def _take_model(model: Any) -> list[Any]:
     ]
 
 
+_HEAP_TYPE = 1 << 9
+
+
+def _base_of(cls: type) -> Any:
+    """The built-in that a class written in Python extends, as LangChain's text and dictionaries do."""
+    own = [inner for inner in cls.__mro__ if inner not in (str, list, dict, object, Generic)]
+    if all(inner.__flags__ & _HEAP_TYPE and not vars(inner).get("__slots__") for inner in own):
+        return next((base for base in (str, list, dict) if issubclass(cls, base)), None)
+    return None
+
+
+def _take_extension(value: Any) -> list[Any]:
+    base = _base_of(type(value))
+    content = (
+        str.__str__(value) if base is str else dict(dict.items(value)) if base is dict else list.copy(value)
+    )
+    return [content, getattr(value, "__dict__", {})]
+
+
+def _rebuild_extension(cls: type, parts: list[Any]) -> Any:
+    (content, attributes), base = parts, _base_of(cls)
+    value = base.__new__(cls, content)
+    if base is not str:
+        base.__init__(value, content)
+    getattr(value, "__dict__", {}).update(attributes)
+    return value
+
+
 _BY_CLASS = (
     _class_kind(
         40, lambda cls: issubclass(cls, enum.Enum), lambda member: member.value, lambda cls, held: cls(held)
@@ -140,6 +168,7 @@ _BY_CLASS = (
     _class_kind(
         44, lambda cls: issubclass(cls, msgspec.Struct), msgspec.structs.asdict, lambda cls, held: cls(**held)
     ),
+    _class_kind(45, lambda cls: _base_of(cls) is not None, _take_extension, _rebuild_extension),
 )
 
 

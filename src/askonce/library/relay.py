@@ -88,7 +88,7 @@ class Relay:
         session = self._session
         if not session.relays:
             await session.prepare_relaying(partial(_hear, session))
-        reply = await session.exchange.handle(request, self)
+        reply = session.exchange.at_once(request, self) or await session.exchange.handle(request, self)
         if self._groups is not None:
             reply.headers = [pair for pair in reply.headers if pair is not self._groups]
         if self._lineage is not None:
@@ -137,7 +137,7 @@ class Relay:
         turn = self.turn
         if turn is None or turn.findings.ttl == 0:
             return [Basis((), {}, "", NEVER)]
-        bases: list[Head | Basis] = [*getattr(turn, "heads", ())]
+        bases: list[Head | Basis] = [*turn.heads]
         if turn.head is not None and turn.outcome.reason not in (Reason.SHADOW, Reason.RED_LINE):
             bases.append(turn.head)
         if turn.flight is not None:

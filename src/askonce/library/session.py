@@ -73,7 +73,11 @@ class Session(Assembly):
             advisor.close()
 
     async def close(self) -> None:
-        await super().close()
+        await self.janitor.stop()
+        await self.release()
+
+    async def release(self) -> None:
+        await self.store.close()
         if self._advisor is not None:
             atexit.unregister(self._close_advisor)
             await self.runtime.offload(self._close_advisor)

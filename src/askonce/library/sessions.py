@@ -19,7 +19,7 @@ _REMEMBERED_ARGUMENT_BYTES = 32 * MEGABYTE
 
 
 class _OnLoop:
-    """Ends with its loop, which cancels the task that keeps it."""
+    """Ends with its loop, which cancels the janitor's tasks and the one that keeps it."""
 
     def __init__(self, session: Session, loops: dict[asyncio.AbstractEventLoop, "_OnLoop"]) -> None:
         self.session = session
@@ -31,10 +31,11 @@ class _OnLoop:
     async def _keep(self, loops: dict[asyncio.AbstractEventLoop, "_OnLoop"]) -> None:
         try:
             await self._stopped.wait()
+            await self.session.janitor.stop()
         finally:
             if loops.get(self.loop) is self:
                 loops.pop(self.loop, None)
-            await self.session.close()
+            await self.session.release()
 
     def stop(self) -> None:
         if not self.loop.is_closed():

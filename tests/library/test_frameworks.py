@@ -1,0 +1,129 @@
+"""LangChain, LlamaIndex and Pydantic AI, against the real packages."""
+
+import asyncio
+
+import httpx2
+import pytest
+from aiohttp import web
+from langchain_core.language_models import FakeListLLM
+from langchain_core.outputs import Generation
+from langchain_openai import ChatOpenAI
+
+from askonce import AsyncCache, Cache, last_outcome, scope
+from askonce.langchain import LangChainCache
+from tests.support.answers import chat
+
+
+def chat_model(front, **options):
+    # LangChain's own clients would be shared among the tests' event loops.
+    options |= {
+        "http_client": httpx2.Client(verify=False),
+        "http_async_client": httpx2.AsyncClient(verify=False),
+    }
+    options = {"temperature": 0, "max_retries": 0, **options}
+    return ChatOpenAI(
+        model="m", api_key="key", base_url=f"{front.url}/v1", cache=LangChainCache(front.cache), **options
+    )
+
+
+def invoking(front, model):
+    return model.ainvoke if front.awaited else model.invoke
+
+
+async def test_langchain_follows_scopes_and_invalidation(front, origin):
+    invoke = invoking(front, chat_model(front))
+    first, again = [await front.value(invoke, "Hello") for _ in "12"]
+    assert (again.content, again.response_metadata) == ("answer 1", first.response_metadata)
+    assert again.id != first.id
+    with scope(tenant="a", depends=["doc:1"]):
+        assert (await front.value(invoke, "Hello")).content == "answer 2"
+        await front.invalidate(depends=["doc:1"])
+        assert (await front.value(invoke, "Hello")).content == "answer 3"
+    assert (await front.value(invoke, "Hello")).content == "answer 1"
+
+
+async def test_langchain_keeps_no_answer_that_began_before_an_invalidation(front, origin):
+    invoke = invoking(front, chat_model(front))
+    origin.gate.clear()
+    early = front.start(invoke, "Hello")
+    await origin.called(1)
+    await front.invalidate(model="m")
+    origin.gate.set()
+    await early
+    assert (await front.value(invoke, "Hello")).content == "answer 2"
+
+
+async def test_langchain_reuses_no_sample_hosted_tool_remote_image_or_cut_answer(front, origin):
+    model = chat_model(front)
+    image = [
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"{origin.url}/a.png"}}]}
+    ]
+    for variant, prompt in [
+        (chat_model(front, temperature=0.7), "Hello"),
+        (model.bind(temperature=0.7), "Hello"),
+        (model.bind(web_search_options={}), "Hello"),
+        (model, image),
+    ]:
+        assert len({(await front.value(invoking(front, variant), prompt)).content for _ in "12"}) == 2
+
+    async def cut(seen):
+        return web.json_response(chat("length", content=str(seen.number)))
+
+    origin.script = cut
+    assert len({(await front.value(invoking(front, model), "Hello")).content for _ in "12"}) == 2
+
+
+def test_langchain_text_models_clearing_and_lineage(tmp_path):
+    with Cache(tmp_path, reuse_sampled=True) as cache:
+        store = LangChainCache(cache)
+        model = FakeListLLM(responses=list("abcd"), cache=store)
+        outer = cache.memoize(lambda: model.invoke("one"))
+        cache.get_or_compute("other", lambda: "kept")
+        assert [model.batch(["one", "two"]), model.batch(["two", "one"]), outer()] == [
+            ["a", "b"],
+            ["b", "a"],
+            "a",
+        ]
+        store.clear()
+        assert [outer(), cache.get_or_compute("other", list)] == ["c", "kept"]
+        for text in ("first", "second"):
+            store.update("prompt", "model", [Generation(text=text)])
+            assert store.lookup("prompt", "model") == [Generation(text=text)]
+
+
+async def test_llama_index(tmp_path, origin):
+    from llama_index.llms.openai import OpenAI
+
+    async with AsyncCache(tmp_path) as awaited:
+        with Cache(tmp_path) as cache:
+            clients = {"http_client": cache.http_client(), "async_http_client": awaited.http_client()}
+            model = OpenAI(
+                "gpt-4o-mini", temperature=0, api_key="key", api_base=f"{origin.url}/v1", **clients
+            )
+            assert (await asyncio.to_thread(model.complete, "Hello")).text == "answer 1"
+            assert [part.text async for part in await model.astream_complete("Hello")][-1] == "answer 1"
+            assert last_outcome().result == "hit"
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_pydantic_ai(tmp_path, origin, provider):
+    from pydantic_ai import Agent
+    from pydantic_ai.models import anthropic, openai
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    async with AsyncCache(tmp_path, reuse_sampled=True) as cache, cache.http_client() as http:
+        if provider == "openai":
+            model = openai.OpenAIChatModel(
+                "m", provider=OpenAIProvider(f"{origin.url}/v1", "key", http_client=http)
+            )
+        else:
+            model = anthropic.AnthropicModel(
+                "m", provider=AnthropicProvider(api_key="key", base_url=origin.url, http_client=http)
+            )
+        agent = Agent(model)
+        assert (await agent.run("Hello")).output == "answer 1"
+        async with agent.run_stream("Hello") as streamed:
+            assert await streamed.get_output() == "answer 1"
+        with scope(tenant="a"):
+            assert (await agent.run("Hello")).output == "answer 2"
