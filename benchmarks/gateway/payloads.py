@@ -19,9 +19,7 @@ PATHS = {
 }
 STREAM = "text/event-stream"
 ANSWER_LETTERS = 1750
-_WORDS = (
-    ["the", "a", "of", "to", "and", "in", "is", "order", "refund", "account", "delivery", "days", "within", "your", "we", "can", "card", "policy", "after"]
-)
+_WORDS = "the a of to and in is order refund account delivery days your we can card".split()  # noqa: SIM905
 
 
 def prose(letters: int, seed: int = 0) -> str:

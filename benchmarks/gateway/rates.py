@@ -16,7 +16,7 @@ def hits(rig: Rig) -> list[Row]:
     field = Field(rig)
     gateway, plain = field.gateway(), load()
     bare = Trial("bare handler", field.handler, plain, "hit")
-    unmetered = Trial("hit, metrics off", field.gateway(toml="[metrics]\nenabled = false"), plain, "hit")
+    unmetered = Trial("hit, metrics off", field.gateway(toml="[observe]\nmetrics = false"), plain, "hit")
     return compare(field, [
         bare,
         Trial("hit from memory", gateway, plain, "hit", bare, 0.8),
