@@ -137,3 +137,17 @@ async def test_stale_if_error_ends_with_its_window_or_an_invalidation(on_store, 
     gateway.advance(600)
     assert (await gateway.ask("too old", {"askonce-depends": "too old"})).status_code == 503
     assert len(gateway.outcomes) == 6
+
+
+async def test_an_entry_that_expires_during_its_checks_is_not_called_stale(start):
+    gateway = await start(ttl=100)
+    await gateway.ask()
+    await gateway.invalidate(depends=["unrelated"])
+    markers = gateway.engine.store.markers
+
+    async def slow_markers(names):
+        gateway.advance(101)
+        return await markers(names)
+
+    gateway.engine.store.markers = slow_markers
+    assert verdict(await gateway.ask()) == "hit"

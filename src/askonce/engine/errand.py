@@ -80,10 +80,11 @@ class Errand(ABC, Generic[T]):
         )
         if isinstance(found, Copy):
             now = self.engine.runtime.now()
-            stale = now >= found.head.fresh_until
+            # Without a window it was fresh when it was read, however long the checks took since.
+            stale = grace > 0 and now >= found.head.fresh_until
             served = self.serve(found, Result.STALE if stale else Result.HIT, now)
             if served is not None:
-                if stale and grace:
+                if stale:
                     self.revalidate()
                 return served
             found = Reason.FORM

@@ -13,7 +13,9 @@ _OF_THIS_HOP = frozenset(b"host content-length accept-encoding expect".split())
 _TELEMETRY = b"user-agent accept cache-control askonce-session"
 _TRACING = (
     b"traceparent tracestate baggage b3 sentry-trace uber-trace-id newrelic request-id x-request-id "
-    b"x-client-request-id x-correlation-id x-amzn-trace-id x-cloud-trace-context x-ms-client-request-id"
+    b"x-client-request-id x-correlation-id x-amzn-trace-id x-cloud-trace-context x-ms-client-request-id "
+    # Their prefixes cover these too, but a name lets the planner skip them unread.
+    b"x-b3-traceid x-b3-spanid x-b3-parentspanid x-datadog-trace-id x-datadog-parent-id x-datadog-tags"
 )
 # By name, since others of these families (x-forwarded-user, cf-access-*) say who the caller is.
 _LOAD_BALANCERS = (

@@ -4,6 +4,7 @@ import logging
 
 from askonce.core.outcome import Outcome, Reason
 from askonce.exchange.turn import Turn
+from askonce.settings.policy import CACHED_PATHS
 
 log = logging.getLogger("askonce")
 
@@ -12,6 +13,7 @@ _HINTS = {
         "a request was not cached because it asks for a fresh sample (temperature above 0 or absent, and "
         "no seed). To reuse such answers, start with --reuse-sampled or send `Askonce-Reuse: sampled`"
     ),
+    Reason.PATH: "a request was not cached because its path lacks /v1: end the client's base URL with /v1",
     Reason.STORED_RESPONSE: (
         "a Responses request was not cached because the upstream stores it. Send `store: false`, or set "
         "allow_stored_responses in a policy"
@@ -26,5 +28,7 @@ class Hints:
         self._unsaid: dict[Reason | None, str] = dict(_HINTS.items())
 
     def __call__(self, outcome: Outcome, turn: Turn | None) -> None:
-        if outcome.reason in self._unsaid:
-            log.warning(self._unsaid.pop(outcome.reason))
+        if outcome.reason in self._unsaid and turn is not None:
+            lacks_v1 = f"/v1{turn.request.path}" in CACHED_PATHS
+            if outcome.reason is not Reason.PATH or lacks_v1:
+                log.warning(self._unsaid.pop(outcome.reason))

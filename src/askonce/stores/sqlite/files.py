@@ -89,6 +89,9 @@ class Connection:
                     raise Busy(f"{self._files.database} is locked") from error
                 if code in _CORRUPT:
                     self._start_afresh(error)
+                elif code == sqlite3.SQLITE_ERROR:
+                    # Tables that have gone missing are made again on opening.
+                    self.close()
                 raise StoreError(f"{self._files.database}: {error}") from error
 
     def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
