@@ -180,3 +180,18 @@ async def test_settings_that_cannot_work_stop_the_start(start, redis_server, nam
     with pytest.raises(SettingsError, match="WRONGTYPE"):
         await feeds.start()
     await feeds.stop()
+
+
+async def test_the_delay_of_new_events_is_reported_and_not_that_of_history(
+    start, consumer, redis_server, namespace
+):
+    engine, delays = start(), []
+    engine.books.timers.append(delays.append)
+    engine.runtime.now = lambda: 1000
+    redis_server.client.xadd(namespace, {"depends": "old"}, id="1000-0")
+    reader = consumer(engine)
+    await reader.verify()
+    redis_server.client.xadd(namespace, {"depends": "new"}, id="2000000-0")
+    engine.runtime.now = lambda: 2500
+    await reader.step()
+    assert max(delays) == 500

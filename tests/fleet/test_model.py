@@ -23,7 +23,7 @@ QUESTIONS = [
     Question("plain"),
     Question("staff", "acme", ("hr", "staff"), depends=("doc:a",)),
     Question("revised", "acme", model="n", depends=("doc:a@2",)),
-    Question("stale", "globex", ("hr",), credential="1" * 16, life=Life(40, stale_while_revalidate=60)),
+    Question("stale", "globex", ("hr",), credential="1" * 16, life=Life(5, stale_while_revalidate=95)),
 ]
 LEARNED = [(), ("doc:b",), ("doc:b@1",), ("doc:b@3",), ("doc:a@4", "doc:b@4")]
 FLOORS_LAST = 3600

@@ -1,19 +1,15 @@
 """Gateways that share a store: one call among them, and what each does when the store is out of reach."""
 
 import asyncio
-import resource
-from collections import Counter
 from contextlib import AsyncExitStack
 
-import aiohttp
 import httpx2
 import pytest
 
-from tests.support.gateways import CHAT, GatewayProcess, LocalGateway, chat, said, until, verdict
+from tests.support.burst import burst
+from tests.support.gateways import GatewayProcess, LocalGateway, said, verdict
 from tests.support.origin import Origin
 from tests.support.redis import Redis, eventually
-
-CALLERS = 1000
 
 
 @pytest.fixture
@@ -65,30 +61,7 @@ async def eventually_hit(gateway):
 
 
 async def test_a_thousand_identical_misses_over_four_processes_make_one_call(processes, upstream):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * CALLERS), hard))
-    gateways, sent, tracing = await processes(4, lease_seconds=60), [], aiohttp.TraceConfig()
-
-    @tracing.on_request_chunk_sent.append
-    async def count(*_):
-        sent.append(None)
-
-    async def ask(gateway):
-        async with session.post(gateway.url + CHAT, json=chat()) as response:
-            text = (await response.json())["choices"][0]["message"]["content"]
-            return text, response.headers["askonce-result"]
-
-    upstream.gate.clear()
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), trace_configs=[tracing]
-    ) as session:
-        asking = asyncio.gather(*(ask(gateways[number % 4]) for number in range(CALLERS)))
-        await until(lambda: len(sent) == CALLERS)
-        await upstream.called(1)
-        for gateway in gateways:
-            await gateway.admin("versions")
-        upstream.gate.set()
-        results = Counter(await asking)
+    results = await burst(await processes(4, lease_seconds=60), upstream, 1000)
     assert len(upstream.calls) == 1
     assert results.pop(("answer 1", "miss")) == 1
     assert results.keys() <= {("answer 1", "shared"), ("answer 1", "hit")}
@@ -178,3 +151,16 @@ async def test_events_and_lists_reach_every_replica(replica, redis_server, names
         assert [await ask(revision), await ask(revision)] == ["miss absent", "hit"]
         await change()
         assert await ask(revision) == "miss invalidated"
+
+
+async def test_a_list_beside_the_settings_file_restores_lost_floors(
+    replica, tmp_path, redis_server, namespace
+):
+    (tmp_path / "revisions.txt").write_text("doc:1@2")
+    toml = '[events]\nreconcile = "revisions.txt"\nreconcile_seconds = 1'
+    store = (await replica(toml, store=redis_server.url, namespace=namespace)).engine.store
+    for _ in range(2):
+        async with asyncio.timeout(60):
+            while (await store.markers(["floor:doc:1"])).values != {"floor:doc:1": 2}:
+                await asyncio.sleep(0.01)
+        redis_server.client.delete(store.keys.ledger)

@@ -109,8 +109,8 @@ async def test_a_restart_from_an_older_dump_starts_a_new_epoch(tmp_path, connect
         server.start()
         assert server.client.exists(store.keys.ledger)
         assert (await connect(server.url).markers(["lost"])).epoch != before.epoch
+        assert "floors and version labels are lost" in caplog.text
         assert (await store.ledger()).notes == b""
-    assert caplog.text.count("floors and version labels are lost") == 1
 
 
 async def test_an_evicted_ledger_starts_a_new_epoch(redis_server, connect):

@@ -2,6 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from askonce.exchange.messages import Request
 from askonce.gateway.app import Gateway
@@ -12,8 +15,10 @@ from askonce.gateway.events.reconcile import take_listing
 
 @asynccontextmanager
 async def event_feeds(gateway: Gateway) -> AsyncIterator[None]:
-    engine = gateway.engine
-    feeds = Feeds(engine, gateway.settings.events)
+    engine, settings, config = gateway.engine, gateway.settings.events, gateway.launch.config
+    if config and settings.reconcile and "://" not in settings.reconcile:
+        settings = replace(settings, reconcile=str(config.parent / Path(settings.reconcile).expanduser()))
+    feeds = Feeds(engine, settings)
 
     async def progress(request: Request) -> object:
         return feeds.stats()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from askonce.stores.base import Lease
 log = logging.getLogger("askonce")
 _TRIES_PER_PERIOD = 10
 _FETCH_SECONDS = 120
+_QUIET_SECONDS = 60
 
 
 class PeriodicReconcile:
@@ -31,17 +33,22 @@ class PeriodicReconcile:
         self.runs = self.failures = 0
 
     async def run(self) -> None:
+        quiet_until = 0.0
         while True:
             try:
                 await self.take_turn()
             except AskonceError as error:
                 self.failures += 1
-                log.warning("could not reconcile, and will try again: %s", error)
+                if time.monotonic() >= quiet_until:
+                    quiet_until = time.monotonic() + _QUIET_SECONDS
+                    log.warning("could not reconcile, and will try again: %s", error)
             await self._engine.runtime.sleep(self._settings.reconcile_seconds / _TRIES_PER_PERIOD)
 
     async def take_turn(self) -> None:
         """The lease is left to run out, which keeps every other worker away for the rest of the period."""
-        engine, lease = self._engine, Lease("reconcile", os.urandom(8).hex(), 0)
+        engine = self._engine
+        # Named by the epoch, so that floors which the store has lost come back without waiting for that.
+        lease = Lease(f"reconcile:{(await engine.store.ledger()).epoch}", os.urandom(8).hex(), 0)
         if not await engine.store.claim(lease, self._settings.reconcile_seconds):
             return
         try:
@@ -57,7 +64,7 @@ class PeriodicReconcile:
 
     def _read(self) -> bytes:
         try:
-            with Path(self._source).expanduser().open("rb") as file:
+            with Path(self._source).open("rb") as file:
                 return file.read(MOST_BYTES + 1)
         except OSError as error:
             raise AskonceError(f"cannot read {self._source}: {error.strerror}") from error

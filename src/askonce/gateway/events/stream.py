@@ -39,6 +39,7 @@ class StreamConsumer:
         self._stream = stream
         self._name = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._group = ""
+        self._joined = math.inf
         self._next_takeover = -math.inf
         self._updates: dict[bytes, Change] = {}
         self.applied = self.rejected = 0
@@ -93,7 +94,7 @@ class StreamConsumer:
                 raise
         if former:
             await self._send("XGROUP", "DESTROY", self._stream, former)
-        self._group = group
+        self._group, self._joined = group, self._engine.runtime.now()
 
     async def _read(self, wait: bool) -> bool:
         block: list[Argument] = ["BLOCK", _BLOCK_SECONDS * 1000] if wait else []
@@ -140,6 +141,13 @@ class StreamConsumer:
             self.applied += len(changes)
             for number in changes:
                 self._updates.pop(number, None)
+                self._report_delay(written=int(number.partition(b"-")[0]) / 1000)
+
+    def _report_delay(self, written: float) -> None:
+        """History that a new group reads back in is not late."""
+        if written >= self._joined:
+            for timer in self._engine.books.timers:
+                timer(max(self._engine.runtime.now() - written, 0))
 
     async def _send(self, *command: Argument) -> Any:
         return await self._server.run((self._stream, command))

@@ -58,6 +58,9 @@ class RedisStore:
     async def ledger(self) -> Ledger:
         return await self._ledger.read()
 
+    def known_ledger(self) -> None:
+        return None
+
     async def markers(self, names: Collection[str]) -> Markers:
         return await self._ledger.markers(names)
 
