@@ -10,6 +10,7 @@ from itertools import compress
 
 import numpy as np
 
+from askonce.semantic.learning.algebra import product
 from askonce.semantic.learning.claims import Claims, Clash, claims_of, clash
 from askonce.semantic.learning.records import Record, terms_in, vectors_in
 from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies, terms_of
@@ -63,15 +64,15 @@ class Profile:
     def closest(self, other: "Profile") -> float:
         """The likeness of the most alike pair, one answer from each."""
         _, ours, theirs = np.intersect1d(self._terms, other._terms, assume_unique=True, return_indices=True)
-        return float((self._rows[:, ours] @ other._rows[:, theirs].T).max())
+        return float(product(self._rows[:, ours], other._rows[:, theirs].T).max())
 
     def divisions(self, bar: float) -> Iterator[tuple[list[Record], list[Record]]]:
         """Ways to cut the members in two: off the best-linked core, and where their answers differ most."""
-        linked = self._rows @ self._rows.T >= _near_copy(bar)
+        linked = product(self._rows, self._rows.T) >= _near_copy(bar)
         np.fill_diagonal(linked, True)
         core = np.linalg.matrix_power(linked, self.size)[linked.sum(axis=1).argmax()]
         centred = self._rows - self._mean
-        for side in core, np.linalg.eigh(centred @ centred.T)[1][:, -1] > 0:
+        for side in core, np.linalg.eigh(product(centred, centred.T))[1][:, -1] > 0:
             if 1 < side.sum() < self.size - 1:
                 yield list(compress(self.members, side)), list(compress(self.members, ~side))
 

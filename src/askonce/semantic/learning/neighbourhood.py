@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from askonce.semantic.learning.algebra import product
 from askonce.semantic.learning.records import Card, Neighbour, terms_in, vectors_in
 from askonce.semantic.learning.signs import Signs
 from askonce.semantic.learning.terms import Floats, Frequencies
@@ -37,8 +38,8 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, chang
     cards = [asked, *(neighbour.card for neighbour in neighbours)]
     vectors = vectors_in(cards)
     _, rows = words.unit_rows([terms_in(card) for card in cards])
-    dense = vectors @ vectors.T
-    mixed = (1 - _LEXICAL_SHARE) * dense + _LEXICAL_SHARE * (rows @ rows.T)
+    dense = product(vectors, vectors.T)
+    mixed = (1 - _LEXICAL_SHARE) * dense + _LEXICAL_SHARE * product(rows, rows.T)
     places: dict[int, int] = {}
     labels = np.array([places.setdefault(neighbour.group, len(places)) for neighbour in neighbours])
     scores = np.bincount(labels, _influence(mixed), len(places) + 1)

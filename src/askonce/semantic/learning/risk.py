@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from askonce.semantic.learning.algebra import product
+
 Reals = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -27,7 +29,7 @@ class Model:
     def risks(self, signs: Reals) -> Reals:
         """Averaged over plausible weights, so lookups unlike any trial count as riskier."""
         rows = _with_constant(signs)
-        variance = np.einsum("ij,ij->i", rows @ self.covariance, rows)
+        variance = np.einsum("ij,ij->i", product(rows, self.covariance), rows)
         return _logistic(rows @ self.weights / np.sqrt(1 + np.pi / 8 * variance))
 
 
@@ -50,7 +52,7 @@ def fit(signs: Reals, wrong: Flags) -> Model:
     weights = np.zeros(rows.shape[1])
     for _ in range(30):
         risks = _logistic(rows @ weights)
-        curvature = (rows.T * (risks * (1 - risks))) @ rows + prior
+        curvature = product(rows.T * (risks * (1 - risks)), rows) + prior
         step = np.linalg.solve(curvature, rows.T @ (wrong - risks) - prior @ weights)
         weights += step / max(1.0, np.abs(step).max() / 2)
         if np.abs(step).max() < 0.01:
