@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -98,6 +99,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     llama.add_options(parser)
     options, checker = parser.parse_args(), Checker()
+    # The SDK warns of the completions API, which is checked here on purpose.
+    warnings.simplefilter("ignore", DeprecationWarning)
     print("| Requests | Results | ms | Check |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         with llama.servers(options, 1) as urls, llama.gateway(urls, Path(folder)) as url:

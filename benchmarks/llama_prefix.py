@@ -53,7 +53,9 @@ def ask(client: OpenAI, messages: list[dict]) -> Answer:
 def converse(urls: list[str]) -> list[Answer]:
     """Two at a time, in a shuffled order, each request to the next of these URLs."""
     clients, rng = cycle([client_of(url) for url in urls]), random.Random(1)
-    histories = [[{"role": "system", "content": POLICY}] for _ in range(CONVERSATIONS)]
+    histories = [
+        [{"role": "system", "content": "You answer for a furniture shop."}] for _ in range(CONVERSATIONS)
+    ]
     answers = []
 
     def take_turn(history: list[dict]) -> None:

@@ -74,7 +74,9 @@ def decision_microseconds(replicas: int, messages: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path, nargs="?", help="a trace in Mooncake's format")
-    parser.add_argument("--replicas", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
+    parser.add_argument(
+        "--replicas", type=int, nargs="+", help="by default 2 to 64 for the trace, 8 for the rest"
+    )
     parser.add_argument("--only", choices=["recorded", "generated", "decision"])
     options = parser.parse_args()
 
@@ -84,13 +86,13 @@ def main() -> None:
     if options.trace and options.only in (None, "recorded"):
         requests = traces.recorded(options.trace)
         prompts = trails(requests)
-        for count in options.replicas:
+        for count in options.replicas or (2, 4, 8, 16, 32, 64):
             # As recorded on 8 replicas, and the same load on each replica at other sizes.
             policies = POLICIES | VARIANTS if count == 8 else POLICIES
             compare("recorded", traces.paced(requests, count / 8), prompts, count, policies)
     if options.only in (None, "generated"):
         for shape in traces.SHAPES:
-            for count in options.replicas:
+            for count in options.replicas or (8,):
                 requests = loaded(shape, max(6000, 400 * count), count, seed=2)
                 compare(shape, requests, trails(requests), count, POLICIES)
     if options.only in (None, "decision"):

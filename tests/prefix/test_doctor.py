@@ -64,7 +64,7 @@ def test_a_volatile_value_is_named_with_its_position(lead, value, cause):
     (finding,) = diagnose(asked(f"{lead}{value(n)}\n{MANUAL}" for n in range(6))).findings
     assert (finding.tier, finding.cause, finding.place) == ("prefix", cause, "messages[0]")
     assert finding.character == len(lead) or not lead.isascii()
-    assert (finding.requests, finding.example) == (5, (1, 2))
+    assert (finding.requests, finding.example, finding.behind) == (5, (1, 2), [])
     assert finding.tokens_lost == pytest.approx(5 * 1000, rel=0.05)
     assert "messages[0]" in finding.advice
 
@@ -116,6 +116,16 @@ def test_healthy_traffic_has_no_findings():
     bodies += [chat(MANUAL, f"{prose(n, 100)} Sent at {moment(n)}") for n in range(10)]
     diagnosis = diagnose(bodies + bodies[:5])
     assert (diagnosis.examined, diagnosis.findings) == (63, [])
+
+
+def test_conversations_that_get_the_same_answers_have_no_findings():
+    assert diagnose(chat(MANUAL, prose(n, 40), TURNS[0], prose(-n, 30)) for n in range(1, 9)).findings == []
+
+
+def test_a_value_close_behind_another_is_named_too():
+    bodies = asked(f"Request id: {n}. Now: {moment(n)}\n{MANUAL}" for n in range(3))
+    (finding,) = diagnose(bodies).findings
+    assert (finding.cause, finding.behind) == (Cause.ID, ["timestamp in messages[0]"])
 
 
 def test_interleaved_applications_are_each_compared_with_their_own():
@@ -177,6 +187,13 @@ def test_unknown_reuse_is_not_zero():
 PIECES = st.lists(st.sampled_from([*(prose(n, 50) for n in range(4)), "a", "b" * 70]), max_size=12).map(
     "".join
 )
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.lists(PIECES, min_size=1, max_size=4), max_size=5))
+def test_any_prompts_can_be_examined(conversations):
+    findings = diagnose(chat(*turns) for turns in conversations).findings
+    assert all(0 < finding.requests < len(conversations) for finding in findings)
 
 
 @settings(derandomize=True, deadline=None)

@@ -48,4 +48,4 @@ async def test_a_running_gateway_is_diagnosed(start, tmp_path):
         command, *arguments, environ={"ASKONCE_ADMIN_TOKEN": TOKEN}, cwd=tmp_path
     )
     findings = json.loads(result.stdout)["services"][0]["diagnosis"]["findings"]
-    assert [(f["cause"], f["place"]) for f in findings] == [("timestamp", "messages[0]"), ("field", "user")]
+    assert {f["cause"]: f["place"] for f in findings} == {"timestamp": "messages[0]", "field": "user"}

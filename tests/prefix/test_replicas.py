@@ -267,6 +267,21 @@ async def test_workers_share_conversations_changes_and_counts(tmp_path, replicas
         await until_state(front, replicas[0], "up")
 
 
+async def test_routing_goes_on_where_the_workers_files_cannot_be_written(tmp_path, serve, replicas):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/prefix").write_text("in the way")
+    front = await serve(replicas)
+    assert len({await where(front, replicas, turn("a", n)) for n in range(4)}) == 1
+    assert (await front.admin("replicas", {"drain": replicas[0].url})).status_code == 503
+
+
+async def test_a_reload_changes_the_replicas(serve, replicas):
+    front = await serve(replicas[:2])
+    front.config.write_text(front.config.read_text().replace(f'"{replicas[0].url}"', f'"{replicas[2].url}"'))
+    front.gateway.configure(front.gateway.launch.load({}))
+    assert {await where(front, replicas, turn(user, 0)) for user in range(20)} == {1, 2}
+
+
 async def test_without_opt_ins_the_upstream_gets_the_callers_bytes(serve, replicas):
     data = b'{ "model":"m", "top_p": 0.80, "messages": [{"role": "user", "content": "\\u0041"}] }'
     front = await serve(replicas)

@@ -140,6 +140,14 @@ def test_a_restarted_replica_is_taken_to_be_empty():
     assert ticket.work > 0.85 * ticket.size
 
 
+@pytest.mark.parametrize(
+    "garbage", [b"\xff" * (1 << 20), random.Random(1).randbytes(1 << 20)], ids=["nan", "noise"]
+)
+def test_a_corrupt_picture_is_only_forgotten(garbage):
+    seats = seats_by_user([Desk(memory=bytearray(garbage))], users=8, turns=3)
+    assert all(len(set(used)) == 1 for used in seats)
+
+
 def test_a_moving_cache_mark_and_the_spelling_of_content_change_no_key():
     plain = {"messages": [{"role": "user", "content": SYSTEM}]}
     block = {"type": "text", "text": SYSTEM, "cache_control": {"type": "ephemeral"}}

@@ -26,7 +26,9 @@ class Replica:
         self.in_flight = 0
         """In this process."""
         self._row = row
-        if row[_OWNER] != self.hash:
+        sound = all(0 <= value < 2**62 for value in row)
+        if not (sound and row[_OWNER] == self.hash and row[_RATE] >= 1):
+            row[_SENT], row[_DONE_AT] = row[_SENT] if sound else 0, 0
             row[_RATE], row[_TIMINGS] = _FIRST_RATE, 0
             row[_RECENT] = 0
             self.restart()

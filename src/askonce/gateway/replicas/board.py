@@ -13,6 +13,7 @@ import msgspec
 
 from askonce.prefix.report import Report
 from askonce.prefix.roster import Change
+from askonce.settings.base import MEGABYTE
 
 log = logging.getLogger("askonce.prefix")
 
@@ -54,10 +55,11 @@ class Board:
 
     def memory(self, size: int) -> memoryview:
         try:
-            with open(self._folder / "picture", "r+b", opener=_private) as file:
+            with open(self._folder / "picture", "a+b", opener=_private) as file:
                 # Really written, since touching a hole in a mapped file on a full disk kills the process.
-                if (missing := size - file.seek(0, os.SEEK_END)) > 0:
-                    file.write(bytes(missing))
+                # Appended, so that nothing another worker has put there is overwritten.
+                while file.seek(0, os.SEEK_END) < size:
+                    file.write(bytes(MEGABYTE))
                     file.flush()
                 return memoryview(mmap.mmap(file.fileno(), size))
         except OSError as error:

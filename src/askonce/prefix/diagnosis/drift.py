@@ -9,22 +9,24 @@ from askonce.prefix.diagnosis.overlap import Run, common_prefix, common_suffix, 
 from askonce.prefix.diagnosis.volatile import volatile_value
 from askonce.prefix.prompt import Prompt
 
-LONGEST_TEXT = 400_000
+_LONGEST_TEXT = 400_000
+_MOST_PARTS = 4096
 _LEAST_LOSS = 160
 # Two timestamps or ids can agree in their first characters by chance.
 _CHANCE = 64
 _LONGEST_VALUE = 48
+_MOST_DROPPED = 32
 
 
 class Specimen:
     """A prompt as one text."""
 
     def __init__(self, prompt: Prompt, line: int) -> None:
-        text = "\n".join(prompt.parts)
+        parts = prompt.parts[:_MOST_PARTS]
         self.line = line
-        self.size = len(text)
-        self.text = text[:LONGEST_TEXT]
-        self.starts = [0, *accumulate(len(part) + 1 for part in prompt.parts)]
+        self.size = sum(map(len, prompt.parts)) + len(prompt.parts)
+        self.text = "\n".join(parts)[:_LONGEST_TEXT]
+        self.starts = [0, *accumulate(len(part) + 1 for part in parts)]
         self.preamble = prompt.preamble()
         self.place = Prompt([], prompt.fields, prompt.turn_field).place
 
@@ -33,6 +35,11 @@ class Specimen:
 
     def part(self, index: int) -> str:
         return self.text[self.starts[index] : self.starts[index + 1] - 1]
+
+    def next_answer(self, at: int) -> int:
+        """Where the first assistant turn from this part on begins, or the end."""
+        starts = self.starts[self.part_at(at) :]
+        return next((start for start in starts if self.text.startswith("assistant\n", start)), len(self.text))
 
     def character(self, at: int) -> int:
         """The position within its part's content, which follows a line with the role."""
@@ -73,10 +80,14 @@ def compare(ours: Specimen, earlier: list[Specimen]) -> Comparison:
 
     other, prefix, runs = closest
     cause, at = _cause(ours, other, prefix, runs)
-    if cause is Cause.VARIABLE_TEXT and lost < min(1000, (len(ours.text) - longest) / 2):
-        return Comparison(longest, shared, None)
+    if cause in (Cause.VARIABLE_TEXT, Cause.REORDERED_TEXT):
+        # Two conversations may well get the same answers, but nobody can move those.
+        end = ours.next_answer(at)
+        movable = sum(min(run.length, end - run.start) for run in runs if run.start < end)
+        if movable < max(_LEAST_LOSS, min(1000, (end - longest) / 2)):
+            return Comparison(longest, shared, None)
     place = ours.place(ours.part_at(at))
-    drift = Drift(cause, place, ours.character(at), lost, _behind(ours, other, runs), other)
+    drift = Drift(cause, place, ours.character(at), lost, _behind(ours, other, runs, cause), other)
     return Comparison(longest, shared, drift)
 
 
@@ -100,8 +111,7 @@ def _cause(ours: Specimen, other: Specimen, at: int, runs: list[Run]) -> tuple[C
     in_tools = {ours.place(index), other.place(other_index)} & {"tools", "functions"}
     if len(part) > _CHANCE and sorted(part.splitlines()) == sorted(other_part.splitlines()):
         return Cause.REORDERED_TOOLS if in_tools else Cause.REORDERED_TEXT, at
-    later_turns = range(other_index + 1, len(other.starts) - 1)
-    if index >= ours.preamble and any(other.part(turn) == part for turn in later_turns):
+    if index >= ours.preamble and _is_trimmed(ours, other, index):
         return Cause.TRIMMED_HISTORY, ours.starts[index]
     value = volatile_value(ours.text, at, other.text, at, runs[0].start - at)
     # A tool's name looks like an id, and has the label of a name.
@@ -114,14 +124,28 @@ def _cause(ours: Specimen, other: Specimen, at: int, runs: list[Run]) -> tuple[C
     return Cause.REWORDED_SYSTEM if index < ours.preamble else Cause.VARIABLE_TEXT, at
 
 
+def _is_trimmed(ours: Specimen, other: Specimen, index: int) -> bool:
+    """Whether our turns from this one on begin with the other's last turns, two at least."""
+    first, count = ours.part(index), len(other.starts) - 1
+    return any(
+        other.part(turn) == first
+        and ours.text.startswith(other.text[other.starts[turn] :], ours.starts[index])
+        for turn in range(index + 1, min(count - 1, index + _MOST_DROPPED))
+    )
+
+
 def _in_order(runs: list[Run]) -> bool:
     """False if a long passage has changed places."""
     starts = [run.other_start for run in runs if run.length >= _LEAST_LOSS]
     return starts == sorted(starts)
 
 
-def _behind(ours: Specimen, other: Specimen, runs: list[Run]) -> list[str]:
+def _behind(ours: Specimen, other: Specimen, runs: list[Run], first: Cause) -> list[str]:
     causes = []
+    # Values that stand close together make one gap, whose end shows the last of them.
+    last = volatile_value(ours.text, runs[0].start - 1, other.text, runs[0].other_start - 1, len(ours.text))
+    if last and last[0] is not first and first in (Cause.TIMESTAMP, Cause.ID, Cause.USER_NAME):
+        causes.append(f"{last[0]} in {ours.place(ours.part_at(last[1]))}")
     for run, following in pairwise(runs[:8]):
         at = run.start + run.length
         value = volatile_value(ours.text, at, other.text, run.other_start + run.length, following.start - at)
