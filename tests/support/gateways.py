@@ -36,9 +36,9 @@ def verdict(response):
     )
 
 
-async def until(condition):
+async def until(condition, seconds=60):
     """For a state that no event announces."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.005)
 
@@ -147,7 +147,7 @@ class GatewayProcess(Front):
                 arguments, stdout=log, stderr=log, env=self._environ, cwd=self.folder
             )
         try:
-            await until(lambda: "listening on " in self.log() or self.process.poll() is not None)
+            await until(lambda: "listening on " in self.log() or self.process.poll() is not None, 240)
             assert self.process.poll() is None, self.log()
             self.connect(self.log().split("listening on ")[1].split()[0])
             async with asyncio.timeout(240):

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import AsyncIterator
 from functools import partial
 
 import uvicorn
@@ -30,14 +31,17 @@ _KEEP_ALIVE_SECONDS = 75
 
 def serve(launch: Launch) -> bool:
     """Runs until it is signalled. Raises SettingsError, or returns False, if the gateway could not start."""
-    gateway = Gateway(launch, PARTS, os.environ)
-    settings = gateway.settings
+    settings = launch.load(os.environ)
     set_up_logging(settings)
     with bind(settings) as listener:
-        url = url_of(listener)
-        with contextlib.suppress(OSError):
-            write_private(address_file(settings), url, replace=True)
-        log.info("listening on %s (base URL for OpenAI: %s/v1), with data in %s", url, url, settings.folder)
+
+        @contextlib.asynccontextmanager
+        async def announcement(gateway: Gateway) -> AsyncIterator[None]:
+            _announce(settings, url_of(listener))
+            yield
+
+        # Built here for several workers too, so that a bad setting is told once and plainly.
+        gateway = Gateway(launch, [*PARTS, announcement], os.environ)
         if settings.workers == 1:
             server = uvicorn.Server(server_config(gateway))
             try:
@@ -46,10 +50,18 @@ def serve(launch: Launch) -> bool:
             except SystemExit:
                 return False
             return server.started
+        _announce(settings, url_of(listener))
         config = server_config(partial(_worker, launch), workers=settings.workers)
         supervisor = Multiprocess(config, [listener])
         supervisor.run()
         return all(process.exitcode != uvicorn.config.STARTUP_FAILURE for process in supervisor.processes)
+
+
+def _announce(settings: Settings, url: str) -> None:
+    with contextlib.suppress(OSError):
+        write_private(address_file(settings), url, replace=True)
+    store = "Redis" if settings.store.url else settings.folder
+    log.info("listening on %s (base URL for OpenAI: %s/v1), with entries in %s", url, url, store)
 
 
 def bind(settings: Settings) -> socket.socket:

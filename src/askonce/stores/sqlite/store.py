@@ -17,7 +17,7 @@ from askonce.stores.base import Fill, Lease, Page
 from askonce.stores.sealing import seal
 from askonce.stores.sqlite import entries as rows
 from askonce.stores.sqlite import records
-from askonce.stores.sqlite.files import Busy, Connection, Files, verify
+from askonce.stores.sqlite.files import Busy, Connection, Files, log, verify
 from askonce.stores.sqlite.ledger import apply_change, prune_some, read_ledger, read_markers
 from askonce.stores.sqlite.writer import Writer
 
@@ -71,6 +71,10 @@ class SqliteStore:
         def read(db: sqlite3.Connection) -> Ledger:
             # The pulse first: a change that lands in between is then noticed next time.
             pulse, ledger = self._files.pulse[:], read_ledger(db)
+            if self._seen[1].epoch not in ("", ledger.epoch):
+                log.warning(
+                    "%s was replaced: revision floors and version labels are lost", self._files.database
+                )
             self._seen = pulse, self._seen[1] if ledger == self._seen[1] else ledger
             return self._seen[1]
 
