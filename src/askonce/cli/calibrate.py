@@ -1,0 +1,132 @@
+"""`askonce calibrate`: what the semantic tier would serve, and get wrong, on your own data."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from askonce.cli import options
+from askonce.core.errors import AskonceError
+
+if TYPE_CHECKING:
+    from askonce.insight.calibration.cases import LabelledPair, Sample
+    from askonce.settings.model import Settings
+
+Column = Annotated[str | None, Option(metavar="NAME", help="The column's heading, if it is an unusual one.")]
+
+
+def calibrate(
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="Labelled pairs, questions with intents, or a log with answers."),
+    ] = None,
+    plot: Annotated[Path, Option(metavar="FILE", help="Where the plot goes, as SVG.")] = Path(
+        "calibration.svg"
+    ),
+    export: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write the learned pairs as JSON lines; without FILE, the cache's own."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    limit: Annotated[int, Option(min=2, help="The most distinct questions to read.")] = 20_000,
+    encoder: options.Encoder = None,
+    error_budget: options.ErrorBudget = None,
+    reuse_sampled: options.ReuseSampled = None,
+    question_column: Column = None,
+    answer_column: Column = None,
+    intent_column: Column = None,
+    responses: Annotated[Path | None, Option(metavar="FILE", help="The output file of a batch.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")] = None,
+    data_dir: options.DataDir = None,
+    store: options.StoreUrl = None,
+    namespace: options.Namespace = None,
+    config: options.Config = None,
+) -> None:
+    """Show served against wrong for several error budgets, beside fixed similarity thresholds."""
+    settings = options.settings_of(
+        config,
+        encoder=encoder,
+        error_budget=error_budget,
+        reuse_sampled=reuse_sampled,
+        data_dir=data_dir,
+        store=store,
+        namespace=namespace,
+    )
+    if file is None and export is None:
+        raise AskonceError(
+            "give a file to calibrate on, or --export FILE for the pairs that the cache has learned"
+        )
+    _check_outputs([plot if file else None, export], [file, responses])
+    with _explained():
+        from askonce.insight.calibration.export import write_pairs
+        from askonce.insight.calibration.reading import read_sample
+        from askonce.insight.logs.reader import Log
+
+        if file is None:
+            pairs = _pairs_in_cache(settings)
+        else:
+            log = Log(file, responses, None, question_column, answer_column, encoding)
+            pairs = _report(read_sample(log, intent_column, settings, limit), settings, plot, as_json)
+        if export:
+            write_pairs(pairs, export)
+            typer.echo(f"{len(pairs):,} learned pairs are in {export}", err=True)
+
+
+def _report(sample: "Sample", settings: "Settings", target: Path, as_json: bool) -> "list[LabelledPair]":
+    import msgspec
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from askonce.insight.calibration.measuring import measure
+    from askonce.insight.calibration.showing import plot, show
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Replaying", total=1)
+        calibration, pairs = measure(
+            sample, settings.semantic, lambda done: progress.update(task, completed=done)
+        )
+    if as_json:
+        typer.echo(msgspec.json.format(msgspec.json.encode(calibration)))
+    else:
+        show(calibration, Console())
+    target.write_text(plot(calibration), encoding="utf-8")
+    typer.echo(f"\nThe plot is in {target}", err=True)
+    return pairs
+
+
+def _pairs_in_cache(settings: "Settings") -> "list[LabelledPair]":
+    from askonce.insight.calibration.export import learned_pairs
+    from askonce.semantic.opening import open_archive
+
+    if not settings.store.url and not settings.folder.is_dir():
+        raise AskonceError(f"there is no data folder at {settings.folder}")
+    with closing(open_archive(settings.folder, settings.store.url, settings.store.namespace)) as archive:
+        pairs = learned_pairs(archive)
+    if not pairs:
+        raise AskonceError("this cache has learned no pairs yet; it does so with --semantic shadow or on")
+    return pairs
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before the work, which may take minutes."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise AskonceError(f"{path} is given twice, and would be overwritten")
+        if path.is_dir() or not path.parent.is_dir():
+            raise AskonceError(f"{path} cannot be written: it is a folder, or its folder does not exist")
+        taken.add(path.resolve())
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise AskonceError(f"calibrate needs {error.name}: install askonce with its `all` extra") from error
+    except OSError as error:
+        raise AskonceError(str(error)) from error

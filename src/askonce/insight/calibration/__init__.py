@@ -1,0 +1,1 @@
+"""What the semantic tier would serve, and get wrong, on a user's own data."""

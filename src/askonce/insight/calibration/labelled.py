@@ -1,0 +1,103 @@
+"""Tables that say which questions share an answer: as pairs, or with an intent for each question."""
+
+import random
+import string
+from collections.abc import Iterable, Mapping
+
+from askonce.insight.calibration.cases import Case, LabelledPair, Sample
+from askonce.insight.logs.columns import Columns
+from askonce.insight.logs.fields import ANSWER
+from askonce.insight.logs.source import LogError
+from askonce.insight.logs.tables import Records
+from askonce.semantic.question import Question
+
+_TEXTS = ("question", "sentence", "text", "query", "prompt", "q", "问题", "句子")
+PAIR_COLUMNS: Columns = {
+    "first": (*(f"{text}{end}" for text in _TEXTS for end in ("1", " a")), "first", "left", "a"),
+    "second": (*(f"{text}{end}" for text in _TEXTS for end in ("2", " b")), "second", "right", "b"),
+    "label": ("label", "same", "same answer", "is duplicate", "duplicate", "match", "标签", "相同"),
+}
+INTENT = ("intent", "answer id", "faq id", "意图")
+ANSWER_COLUMN: Columns = {"answer": ANSWER}
+
+_LABELS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "same", "duplicate", "是", "相同"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "different", "否", "不同"), False),
+}
+
+
+def from_pairs(file: str, records: Records, limit: int) -> Sample:
+    """Questions that a chain of "same" pairs connects have one answer, and all others differ."""
+    pairs, notes = [], []
+    parents: dict[str, str] = {}
+    for line, record in records:
+        _require(file, line, record, PAIR_COLUMNS)
+        if (same := _LABELS.get(record["label"].casefold())) is None:
+            raise LogError(f"{file}, line {line}: the label {record['label']!r} is not 1 or 0, yes or no")
+        if len(parents) >= limit:
+            notes.append(cut_short(limit))
+            break
+        pairs.append(LabelledPair(record["first"], record["second"], same))
+        first, second = _root(parents, record["first"]), _root(parents, record["second"])
+        if same:
+            parents[second] = first
+    labels = {text: _root(parents, text) for text in parents}
+    if conflicts := sum(not same and labels[first] == labels[second] for first, second, same in pairs):
+        notes.append(f"Pairs labelled different, but joined by pairs labelled same: {conflicts:,}.")
+    notes.append("In the replay, two questions that no chain of same pairs connects count as different.")
+    return Sample(_shuffled(labels, {}), pairs, notes)
+
+
+def from_intents(file: str, records: Records, limit: int) -> Sample:
+    labels: dict[str, str] = {}
+    answers: dict[str, str] = {}
+    notes, conflicts = [], 0
+    for line, record in records:
+        _require(file, line, record, ("question", "intent"))
+        if len(labels) >= limit:
+            notes.append(cut_short(limit))
+            break
+        conflicts += labels.setdefault(record["question"], record["intent"]) != record["intent"]
+        answers.setdefault(record["question"], record.get("answer", ""))
+    if conflicts:
+        notes.append(f"Repeated questions with another intent, where the first was kept: {conflicts:,}.")
+    if not all(answers.values()):
+        answers = {}
+        notes.append(
+            "Not every question has an answer, so each intent was given one fixed text. "
+            "Answers that a model words anew each time are harder to group, and less is served."
+        )
+    return Sample(_shuffled(labels, answers), notes=notes)
+
+
+def cut_short(limit: int) -> str:
+    return f"Reading stopped at {limit:,} distinct questions; --limit raises that."
+
+
+def _require(file: str, line: int, record: Mapping[str, str], columns: Iterable[str]) -> None:
+    for column in columns:
+        if not record[column]:
+            what = f"{column} question" if column in ("first", "second") else column
+            raise LogError(f"{file}, line {line}: the {what} is empty")
+
+
+def _root(parents: dict[str, str], text: str) -> str:
+    while (parent := parents.setdefault(text, text)) != text:
+        parents[text] = text = parents[parent]
+    return text
+
+
+def _shuffled(labels: Mapping[str, str], answers: Mapping[str, str]) -> list[Case]:
+    """Labelled files tend to be sorted by answer, which no traffic is."""
+    cases = [
+        Case(Question(scope="", text=text), answers.get(text) or _stand_in(label), label)
+        for text, label in sorted(labels.items())
+    ]
+    random.Random(0).shuffle(cases)
+    return cases
+
+
+def _stand_in(label: str) -> str:
+    """An answer that shares no word with any other."""
+    letters = random.Random(label)
+    return " ".join("".join(letters.choices(string.ascii_lowercase, k=9)) for _ in range(6))

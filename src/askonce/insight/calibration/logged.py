@@ -1,0 +1,67 @@
+"""The questions of a traffic log, each in the scope that the gateway would give it."""
+
+from askonce.core.errors import RequestError
+from askonce.exchange.planner import Planner
+from askonce.insight.calibration.cases import Case, Sample
+from askonce.insight.calibration.labelled import cut_short
+from askonce.insight.logs.answers import judged, request_of
+from askonce.insight.logs.reader import Log
+from askonce.insight.logs.rows import Row
+from askonce.insight.logs.source import LogError
+from askonce.insight.replay.stage import rehearsed
+from askonce.protocols.body import loose
+from askonce.semantic.neighbours import scope_of
+from askonce.semantic.question import Question
+from askonce.settings.model import Settings
+
+_SKIPPED = "are not cacheable, are excluded by their policy, or lack a question or a finished answer in text"
+
+
+def from_log(log: Log, settings: Settings, limit: int) -> Sample:
+    planner = Planner(rehearsed(settings), {})
+    cases: dict[tuple[str, str], Case] = {}
+    notes, skipped, repeats = [], 0, 0
+    for row in log:
+        if len(cases) >= limit:
+            notes.append(cut_short(limit))
+            break
+        try:
+            case = _case(planner, row) if row.status == 200 else None
+        except RequestError as error:
+            raise LogError(f"{log.path}, line {row.line}: {error}") from None
+        if case is None:
+            skipped += 1
+        else:
+            repeats += cases.setdefault((case.question.scope, case.question.text), case) is not case
+    if not cases:
+        raise LogError(
+            f"{log.path}: all {skipped:,} requests {_SKIPPED}. Calibration needs answers, an intent column "
+            "or labelled pairs; requests with a temperature need --reuse-sampled"
+        )
+    if skipped:
+        notes.append(f"Left out {skipped:,} requests that {_SKIPPED}.")
+    if repeats:
+        notes.append(f"Left out {repeats:,} exact repeats, which the exact tier serves.")
+    return Sample(list(cases.values()), notes=notes)
+
+
+def _case(planner: Planner, row: Row) -> Case | None:
+    plan, body = planner.plan(request_of(row, (("authorization", row.caller),) if row.caller else ()))
+    api, rules = plan.api, plan.policy.semantic
+    if api is None or plan.bypass or plan.batch or plan.reading.keeps_id or rules.exclude:
+        return None
+    asked, answer = api.question(body or loose(row.body)), row.answer
+    if row.response is not None:
+        verdict = judged(plan, row, row.response)
+        answer = api.text(verdict.answer) if verdict.answer and not verdict.flaw else None
+    if asked is None or not answer:
+        return None
+    question = Question(
+        scope=scope_of(plan, asked.without_text),
+        text=plan.caller.question or asked.text,
+        service=plan.service.name,
+        model=plan.reading.model,
+        policy=plan.policy_name,
+        rules=rules,
+    )
+    return Case(question, answer)
