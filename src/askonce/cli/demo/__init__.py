@@ -1,0 +1,1 @@
+"""`askonce demo`: the real gateway before a scripted model."""

@@ -1,0 +1,69 @@
+"""`askonce explain`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from askonce.cli import options
+from askonce.core.errors import AskonceError
+
+_is_entry_id = re.compile(r"[0-9a-f]{40}").fullmatch
+
+
+def explain(
+    subjects: Annotated[
+        list[str],
+        Argument(
+            metavar="ID | REQUEST [REQUEST]", help="An Askonce-Entry id, or JSON files (- is the input)."
+        ),
+    ],
+    header: Annotated[
+        list[str] | None,
+        Option("--header", "-H", metavar="'NAME: VALUE'", help="Of the request. Repeatable."),
+    ] = None,
+    path: Annotated[str | None, Option(help="The request's path; /v1/chat/completions by default.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    url: options.GatewayUrl = None,
+    data_dir: options.DataDir = None,
+    namespace: options.Namespace = None,
+    config: options.Config = None,
+) -> None:
+    """Say why a request hits or misses, what an entry rests on, or why two requests share no entry.
+
+    The request's API key is taken from ASKONCE_KEY, unless a header gives it. It is never shown.
+    """
+    import msgspec
+
+    from askonce.cli.client import call_admin
+    from askonce.insight.explain.explaining import Explanation, Query
+    from askonce.insight.explain.files import read_request
+    from askonce.insight.explain.text import describe
+
+    if len(subjects) > 2:
+        raise AskonceError("give an entry id, or one or two requests")
+    if any(":" not in one for one in header or ()):
+        raise AskonceError("a header looks like 'Askonce-Tenant: acme'")
+    if len(subjects) == 1 and _is_entry_id(subjects[0].strip()):
+        query = Query(entry=subjects[0])
+    else:
+        headers = {name.strip(): value for name, _, value in (one.partition(":") for one in header or ())}
+        key = os.environ.get("ASKONCE_KEY")
+        query = Query(requests=[read_request(name, _read(name), path, headers, key) for name in subjects])
+    settings = options.settings_of(config, data_dir=data_dir, namespace=namespace)
+    found = call_admin(settings, url, "POST", "explain", msgspec.to_builtins(query))
+    if as_json:
+        typer.echo(msgspec.json.format(msgspec.json.encode(found)))
+    else:
+        typer.echo(describe(msgspec.convert(found, Explanation), subjects))
+
+
+def _read(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise AskonceError(f"{name} is neither an entry id nor a readable file: {error.strerror}") from error

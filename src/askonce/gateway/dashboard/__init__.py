@@ -1,0 +1,1 @@
+"""The dashboard: one page that holds no data, and asks the admin API for it."""

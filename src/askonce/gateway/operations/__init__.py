@@ -1,0 +1,1 @@
+"""What an operator sees and steers: metrics, audits, feedback, reloads, explanations and traces."""

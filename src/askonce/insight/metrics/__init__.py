@@ -1,0 +1,1 @@
+"""Counting what the cache does, across workers, for Prometheus and for people."""
