@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from askonce.cli.calibrate import calibrate
+from askonce.cli.demo.command import demo
 from askonce.cli.doctor import doctor
 from askonce.cli.export import export
 from askonce.cli.import_ import import_
@@ -18,7 +19,7 @@ from askonce.core.errors import AskonceError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay, warm, export, import_, calibrate):
+for command in (serve, invalidate, versions, doctor, replay, warm, export, import_, calibrate, demo):
     app.command(command.__name__.rstrip("_"))(command)
 
 
