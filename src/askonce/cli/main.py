@@ -13,13 +13,14 @@ from askonce.cli.import_ import import_
 from askonce.cli.ledger import invalidate, versions
 from askonce.cli.replay import replay
 from askonce.cli.serve import serve
+from askonce.cli.stats import stats
 from askonce.cli.warm import warm
 from askonce.core.errors import AskonceError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay, warm, export, import_, calibrate, demo):
+for command in (serve, invalidate, versions, doctor, replay, warm, export, import_, calibrate, demo, stats):
     app.command(command.__name__.rstrip("_"))(command)
 
 
