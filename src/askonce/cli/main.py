@@ -8,6 +8,7 @@ import typer
 from askonce.cli.calibrate import calibrate
 from askonce.cli.demo.command import demo
 from askonce.cli.doctor import doctor
+from askonce.cli.explain import explain
 from askonce.cli.export import export
 from askonce.cli.import_ import import_
 from askonce.cli.ledger import invalidate, versions
@@ -20,7 +21,20 @@ from askonce.core.errors import AskonceError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, invalidate, versions, doctor, replay, warm, export, import_, calibrate, demo, stats):
+for command in (
+    serve,
+    invalidate,
+    versions,
+    doctor,
+    replay,
+    warm,
+    export,
+    import_,
+    calibrate,
+    demo,
+    stats,
+    explain,
+):
     app.command(command.__name__.rstrip("_"))(command)
 
 
