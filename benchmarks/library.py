@@ -161,11 +161,15 @@ def sdk_rows(folder: Path) -> list[Row]:
     return rows
 
 
-def import_rows() -> list[Row]:
+def import_rows(folder: Path) -> list[Row]:
+    """With compiled files, as an installed package has them."""
+    compiled = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "compiled")}
     rows: list[Row] = []
     for statement in ("import askonce", "from askonce import Cache"):
         source = f"from time import process_time as t; began = t(); {statement}; print((t() - began) * 1000)"
-        costs = [float(subprocess.check_output([sys.executable, "-c", source])) for _ in range(5)]
+        costs = [
+            float(subprocess.check_output([sys.executable, "-c", source], env=compiled)) for _ in range(5)
+        ]
         rows.append({"Statement": f"`{statement}`", "ms": min(costs)})
     return rows
 
@@ -174,7 +178,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         print(table(memoize_rows(Path(folder))), end="\n\n", flush=True)
         print(table(sdk_rows(Path(folder))), end="\n\n", flush=True)
-    print(table(import_rows()))
+        print(table(import_rows(Path(folder))))
 
 
 if __name__ == "__main__":

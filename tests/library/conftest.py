@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from askonce import AsyncCache, Cache
-from askonce.library import sessions
+from askonce.library import loops, sessions
 from tests.support.library import Front
 
 
@@ -21,8 +21,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for name in ("BlockingRuntime", "AsyncioRuntime"):
-        monkeypatch.setattr(sessions, name, partial(getattr(sessions, name), now=clock))
+    for module, name in ((sessions, "BlockingRuntime"), (loops, "AsyncioRuntime")):
+        monkeypatch.setattr(module, name, partial(getattr(module, name), now=clock))
     return clock
 
 

@@ -5,7 +5,7 @@ import asyncio
 import httpx2
 import pytest
 from aiohttp import web
-from langchain_core.language_models import FakeListLLM
+from langchain_core.language_models import FakeListLLM, GenericFakeChatModel
 from langchain_core.outputs import Generation
 from langchain_openai import ChatOpenAI
 
@@ -89,6 +89,14 @@ def test_langchain_text_models_clearing_and_lineage(tmp_path):
         for text in ("first", "second"):
             store.update("prompt", "model", [Generation(text=text)])
             assert store.lookup("prompt", "model") == [Generation(text=text)]
+
+
+def test_langchain_models_that_show_only_their_type_never_share(tmp_path):
+    with Cache(tmp_path, reuse_sampled=True) as cache:
+        for name, answers in [("", "ab"), ("", "cd"), ("one", "ee"), ("other", "ff")]:
+            replies = iter(dict.fromkeys(answers))
+            model = GenericFakeChatModel(messages=replies, cache=LangChainCache(cache, model=name))
+            assert [model.invoke("Hello").content for _ in answers] == list(answers)
 
 
 async def test_llama_index(tmp_path, origin):

@@ -193,6 +193,22 @@ def test_closures_share_when_they_provably_are_the_same_or_are_named_so(cache):
     assert named == [["miss"], ["hit"]]
 
 
+def test_an_ignored_or_plain_default_does_not_tie_results_to_one_process(cache):
+    source = "def f(tags=[], client=iter([])): return 1"
+    assert [results(cache.memoize(defined(source), ignore="client"), ([], {})) for _ in "12"] == [
+        ["miss"],
+        ["hit"],
+    ]
+
+
+def test_a_wrapper_may_have_defaults_of_its_own(cache):
+    def search(k=5):
+        return k
+
+    wrapped = cache.memoize(functools.wraps(search)(lambda **named: search(**{"k": 10, **named})))
+    assert [wrapped(), wrapped(k=5)] == [10, 5]
+
+
 def test_programs_do_not_meet_in_the_default_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
     with Cache() as cache:

@@ -112,6 +112,42 @@ async def test_a_models_answer_goes_with_the_documents_read_before_it(front):
     assert await front.result(front.chat, 'a, "b"') == "miss invalidated"
 
 
+async def test_sdk_calls_that_name_their_documents_do_not_take_each_others(front):
+    async def summarise(name):
+        with scope(depends=[name]):
+            return await front.chat(name)
+
+    @front.memoize()
+    async def digest():
+        return [await summarise(name) for name in "ab"]
+
+    await front.start(digest)
+    await front.invalidate(depends=["a"])
+    assert await front.value(digest) == ["answer 3", "answer 2"]
+
+
+async def test_a_stream_shared_with_another_caller_passes_on_its_dependencies(front, origin):
+    async def script(seen):
+        return answer(seen, headers={"askonce-depends": "doc:1"})
+
+    origin.script = script
+    origin.gate.clear()
+
+    async def streamed():
+        return await front.chat(stream=True)
+
+    reply = front.memoize()(streamed)
+    first = front.start(streamed)
+    await origin.called(1)
+    second = front.start(reply)
+    await front.aboard(3)
+    origin.gate.set()
+    await asyncio.gather(first, second)
+    assert await front.result(reply) == "hit"
+    await front.invalidate(depends=["doc:1"])
+    assert await front.result(reply) == "miss invalidated"
+
+
 async def test_each_cached_input_of_a_batch_counts(front, clock):
     async def embed(*texts):
         response = front.openai().embeddings.create(model="m", input=list(texts))

@@ -27,7 +27,7 @@ def test_memoizing_loads_no_server_model_or_pickle_code(tmp_path):
         import askonce
         print(*[name for name in sys.modules if name.startswith("askonce.")])
         askonce.Cache("data").memoize(lambda: 1)()
-        heavy = {"aiohttp", "uvicorn", "httpx2", "numpy", "onnxruntime", "pydantic", "redis", "pickle"}
+        heavy = {"aiohttp", "uvicorn", "httpx2", "numpy", "onnxruntime", "asyncio", "redis", "pickle"}
         print(*heavy & set(sys.modules))
     """
     assert script(tmp_path, source) == []

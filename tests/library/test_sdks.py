@@ -142,6 +142,17 @@ async def test_a_stream_arrives_as_it_is_made_and_stops_when_its_reader_leaves(f
     await until(lambda: ended)
 
 
+async def test_a_memoized_function_can_return_the_sdks_own_objects(front):
+    @front.memoize()
+    async def ask():
+        asked = {"model": "m", "max_tokens": 9, "messages": []}
+        creators = front.openai().chat.completions, front.anthropic().messages
+        return [await settled(creator.create(**asked)) for creator in creators]
+
+    first, again = [await front.start(ask) for _ in "12"]
+    assert again == (first[0], "hit")
+
+
 async def test_only_missing_inputs_are_embedded(front, origin):
     embed = front.openai().embeddings.create
     await front.start(embed, model="m", input="b")

@@ -68,6 +68,9 @@ class Fields(dict):
 class Hit(msgspec.Struct):
     score: float
 
+    def __post_init__(self):
+        self.score *= 2
+
 
 VALUES = [
     *(None, True, 1, 1.0, -0.0, "1", b"1", bytearray(b"1"), 2**200, -(2**70), "\ud800", float("inf"), 1 + 2j),

@@ -32,8 +32,12 @@ class Signature:
         self._kept = [self._all.index(name) for name in self.names]
         self._defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
         self._opaque = {name for name, default in self._defaults.items() if not _has_identity(default)}
+        self._wraps = hasattr(function, "__wrapped__")
+        self.covered = set() if self._wraps else self._ignore | (self._defaults.keys() - self._opaque)
         self._keywords = next((name for name, p in parameters.items() if p.kind is p.VAR_KEYWORD), None)
-        self._simple = not self._opaque and all(p.kind in _NAMED[1:] for p in parameters.values())
+        self._simple = not (self._opaque or self._wraps) and all(
+            p.kind in _NAMED[1:] for p in parameters.values()
+        )
         self._positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
         if self._keywords is None:
             for name in self._ignore - set(parameters):
@@ -60,8 +64,12 @@ class Signature:
         except TypeError:
             self._own.bind(*args, **kwargs)
             return [*(_DEFAULT for _ in self.names), args, self._sorted(kwargs)]
+        omitted = self._defaults.keys() - bound.arguments.keys()
         bound.apply_defaults()
         given = bound.arguments
+        if self._wraps:
+            # The wrapper may fill in other defaults than the signature shows.
+            given |= dict.fromkeys(omitted, _DEFAULT)
         if self._keywords:
             given[self._keywords] = self._sorted(given[self._keywords])
         for name in self._opaque:

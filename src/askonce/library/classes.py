@@ -50,7 +50,7 @@ def _layout(cls: Any) -> str:
     if dataclasses.is_dataclass(cls):
         fields = [(field.name, _type_name(field.type)) for field in dataclasses.fields(cls)]
     elif is_pydantic(cls):
-        fields = sorted(cls.model_fields)
+        fields = [(name, _type_name(field.annotation)) for name, field in cls.model_fields.items()]
     elif issubclass(cls, enum.Enum):
         fields = [(name, repr(member.value)) for name, member in cls.__members__.items()]
     else:

@@ -6,7 +6,7 @@ import enum
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -35,9 +35,11 @@ class Identity:
     """What can change is identified by being that very object, which holds for this process only.
 
     A `name` is the caller's word that it stands for all such objects.
+    The defaults of the `covered` parameters are left out: they are keyed with each call, or not at all.
     """
 
-    def __init__(self, function: object, name: str | None = None) -> None:
+    def __init__(self, function: object, name: str | None = None, covered: Collection[str] = ()) -> None:
+        self._root, self._covered = function, covered
         self.tokens: list[Token] = []
         self._named = name is not None
         self._visiting: list[object] = []
@@ -115,7 +117,12 @@ class Identity:
             self._token(cell) if name in rebound else self._cell(cell, name, function)
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
-        defaults = (function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items())))
+        positional = zip(
+            code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
+        )
+        covered = self._covered if function is self._root else ()
+        given = (*positional, *(function.__kwdefaults__ or {}).items())
+        defaults = tuple(pair for pair in given if pair[0] not in covered)
         return [
             "function",
             _home(function),

@@ -1,5 +1,6 @@
 """A LangChain cache on askonce's engine: `set_llm_cache(LangChainCache(cache))`."""
 
+import logging
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -27,6 +28,15 @@ from askonce.runtime.blocking import run
 from askonce.settings.policy import life_of, rules_digest
 from askonce.stores.local import Copy
 
+log = logging.getLogger("askonce")
+
+_HINTS: dict[Reason | None, str] = {
+    Reason.SAMPLED: "a LangChain call was not cached because it shows neither temperature 0 nor a seed. To "
+    "reuse answers to such calls, pass reuse_sampled=True to the cache",
+    Reason.AMBIGUOUS: "a LangChain call was not cached because its model shows only its type. Give that "
+    'model a cache of its own: LangChainCache(cache, model="its name")',
+}
+"""Each is given once."""
 _API = "langchain"
 _MOST_PENDING = 2048
 _OVERFLOWED = ""
@@ -44,7 +54,9 @@ class LangChainCache(BaseCache):
     call per herd and the semantic tier, give the model `http_client=cache.http_client()` instead.
     """
 
-    def __init__(self, cache: Cache | AsyncCache | None = None) -> None:
+    def __init__(self, cache: Cache | AsyncCache | None = None, *, model: str = "") -> None:
+        """`model` names the model and its settings, for one that tells LangChain nothing but its type."""
+        self._model = model
         self._sessions = (cache or Cache())._sessions
         self._policy = self._sessions.settings.defaults
         self._rules = rules_digest(self._policy)
@@ -69,8 +81,10 @@ class LangChainCache(BaseCache):
         await self._sessions.on_loop().engine.books.record(Change(marks=(marker("api", _API),)))
 
     def _ask(self, prompt: str, llm_string: str) -> tuple[Ask, Reason | None]:
-        scope, (model, bypass) = current_scope.get(), read_call(prompt, llm_string, self._policy)
-        content = digest_of(_API, self._rules, scope.digest, digest(values.encode([prompt, llm_string])))
+        scope, (model, bypass) = current_scope.get(), read_call(prompt, llm_string, self._model, self._policy)
+        content = digest_of(
+            _API, self._model, self._rules, scope.digest, digest(values.encode([prompt, llm_string]))
+        )
         markers = (*scope.markers, *selectable("model", [model], scope.tenant), marker("api", _API))
         about = About(_API, model, tenant=scope.tenant, content=content)
         return Ask(key_of(content, "", ""), life_of(self._policy), markers, about, scope.depends), bypass
@@ -79,6 +93,8 @@ class LangChainCache(BaseCache):
         ask, bypass = self._ask(prompt, llm_string)
         outcome = Outcome(Result.BYPASS, bypass, _API, ask.about.model, tenant=ask.about.tenant)
         latest.set(outcome)
+        if hint := _HINTS.pop(bypass, None):
+            log.warning(hint)
         generations = None
         if bypass is None:
             look = await session.engine.lookup.begin(ask)
@@ -105,8 +121,8 @@ class LangChainCache(BaseCache):
             return
         flight = Flight(ask, look, look.ledger, engine.runtime)
         flight.replaces = missed is None and await _find(session, ask, look, outcome) is not None
-        if (lineage := current_lineage.get()) is not None:
-            flight.findings = Findings(lineage.depends())
+        if (lineage := current_lineage.get()) is not None and not ask.depends:
+            flight.findings = Findings(lineage.read_so_far())
         outcome.called, outcome.unstored = True, flaw_in(generations, self._policy)
         if outcome.unstored is None:
             outcome.unstored = await _store(session, flight, generations)

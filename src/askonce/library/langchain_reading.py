@@ -26,12 +26,14 @@ _STOPS = {
 _OBJECT = re.compile(r"<[^<>]*>")
 
 
-def read_call(prompt: str, llm_string: str, policy: Policy) -> tuple[str, Reason | None]:
+def read_call(prompt: str, llm_string: str, named: str, policy: Policy) -> tuple[str, Reason | None]:
     """The model, and why the call may not be reused."""
     parameters = _parameters(llm_string)
-    model = reuse.model_of(parameters) or str(parameters.get("model_name") or "")
+    model = named or reuse.model_of(parameters) or str(parameters.get("model_name") or "")
     if not policy.cache or policy.shadow:
         return model, Reason.POLICY
+    if not named and "_type" in parameters and parameters.keys() <= {"_type", "stop"}:
+        return model, Reason.AMBIGUOUS
     if reason := reuse.common_bypass(parameters) or reuse.media_bypass(_messages(prompt), policy):
         return model, reason
     if parameters.get("use_previous_response_id"):

@@ -57,13 +57,17 @@ class Lineage:
             lineage = lineage.outer
         return lineage is not None
 
-    def depends(self) -> tuple[str, ...]:
-        return tuple({*self.declared, *(name for basis in self._bases() for name in basis.depends)})
+    def read_so_far(self) -> tuple[str, ...]:
+        """What a prompt that is made now may have been made from."""
+        return tuple(
+            {*self.declared, *(name for basis in list(self.inner.values()) for name in basis.depends)}
+        )
 
     def findings(self, epoch: str) -> Findings:
         guards: dict[str, int] = {}
-        deadlines = []
+        deadlines, depends = [], set(self.declared)
         for basis in self._bases():
+            depends.update(basis.depends)
             if basis.epoch not in (epoch, ""):
                 self.foreign = True
                 deadlines.append(NEVER)
@@ -72,7 +76,7 @@ class Lineage:
                 deadlines.append(basis.fresh_until)
             for name, limit in basis.guards.items():
                 guards[name] = min(limit, guards.get(name, limit))
-        return Findings(self.depends(), None, min(deadlines, default=None), guards)
+        return Findings(tuple(depends), None, min(deadlines, default=None), guards)
 
     def _bases(self) -> list[Head | Basis]:
         return [*list(self.inner.values()), *(basis for bases in list(self.requests) for basis in bases())]

@@ -33,8 +33,12 @@ class Memoized:
             raise SettingsError(f"{title} is a generator, which cannot be memoized: return a list instead")
         ignored = sorted([ignore] if isinstance(ignore, str) else ignore or ())
         self.function = function
-        self._identity = Identity(function, name)
         self._signature = Signature(function, ignored)
+        self._identity = Identity(function, name, self._signature.covered)
+        if self._identity.tokens:
+            log.info(
+                "%s has captured a mutable object: without name=, only this process finds its results", title
+            )
         self._asks = sessions.asks
         if semantic is not None and semantic not in self._signature.names:
             raise SettingsError(f"semantic: {title} has no parameter called {semantic!r}")

@@ -111,7 +111,7 @@ class Relay:
             raise RequestError(
                 status, "upstream_failed", f"the upstream failed: {type(error).__name__}"
             ) from error
-        if self._lineage is not None and (depends := self._lineage.depends()):
+        if self._lineage and not turn.plan.caller.depends and (depends := self._lineage.read_so_far()):
             # The prompt was made from what the enclosing call has read so far, so the answer goes with that.
             self._groups = (b"cache-groups", ", ".join(map(_quoted, depends)).encode())
             incoming.headers.append(self._groups)
