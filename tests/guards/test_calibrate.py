@@ -23,7 +23,7 @@ from tests.support.gateways import command
 TOPICS = {
     "reset my password": "Choose Forgot password on the sign-in page and follow the emailed link.",
     "return a parcel": "Print a label under Orders, then hand the box to any courier.",
-    "water an orchid": "Soak its roots weekly and let them drain completely.",
+    "reset my router": "Hold its rear button until every light blinks.",
     "tune a guitar": "Turn each peg slowly until the string matches its reference pitch.",
 }
 OPENINGS = ["", "Hi, ", "Hello! ", "Quick question: ", "Sorry to bother you. "]
@@ -35,6 +35,7 @@ def traffic():
     for opening, form, closing in itertools.product(OPENINGS, FORMS, CLOSINGS):
         for topic, answer in TOPICS.items():
             yield opening + form.format(topic) + closing, answer
+    yield "Where can I buy a guitar?", "Music shops sell new ones, and auctions offer bargains."
 
 
 def table(path, *rows):
@@ -55,7 +56,7 @@ def test_a_log_gives_a_table_a_plot_and_pairs_that_can_be_read_again(tmp_path):
     report = json.loads(done.stdout)
     served = {row["setting"]: row["served"] for row in report["budgets"]}
     assert served[0.05] > served[0.005]
-    assert {(row["asked"], row["wrong"]) for row in report["budgets"] + report["thresholds"]} == {(320, 0)}
+    assert {(row["asked"], row["wrong"]) for row in report["budgets"] + report["thresholds"]} == {(321, 0)}
     assert "fixed thresholds" in "".join(ElementTree.parse(tmp_path / "calibration.svg").getroot().itertext())
     assert stat.S_IMODE((tmp_path / "pairs.jsonl").stat().st_mode) == 0o600
     pairs, answers = sample_of(tmp_path / "pairs.jsonl").pairs, dict(traffic())

@@ -56,7 +56,8 @@ def measure(
         labels = rehearsal.judge()
         notes.append(
             "The file has no labels, so wrong means that the tier's own judge put the two logged answers in "
-            "different groups. What that judge cannot tell apart is not counted."
+            "different groups. It can miss a difference, and can take two wordings of one answer for two "
+            "answers. An intent column, or a judge model in the settings, gives firmer figures."
         )
 
     def result(setting: float, hits: Hits) -> Result:
