@@ -170,18 +170,23 @@ def test_any_body_can_be_routed(body):
     assert desk.ask(body).replica in desk.replicas
 
 
-def replay(requests):
+def replay(requests, speed=1):
+    def fleet():
+        return [simulation.Engine(rate=simulation.PREFILL_RATE * speed) for _ in range(8)]
+
+    requests = [r._replace(time=r.time / speed, output=r.output // speed) for r in requests]
     policy = simulation.Product(simulation.trails(requests), 8)
-    ours = simulation.simulate(requests, policy, simulation.fleet(8))
-    plain = simulation.simulate(requests, simulation.RoundRobin(), simulation.fleet(8))
+    ours = simulation.simulate(requests, policy, fleet())
+    plain = simulation.simulate(requests, simulation.RoundRobin(), fleet())
     assert ours.reuse >= 0.9 * simulation.pooled(requests, 8).reuse
     assert ours.busiest <= 1.15
     assert ours.p90_wait <= 0.6 * plain.p90_wait
 
 
 @pytest.mark.skipif(not MOONCAKE.exists(), reason="needs the Mooncake trace")
-def test_recorded_traffic_meets_the_targets():
-    replay(traces.recorded(MOONCAKE))
+@pytest.mark.parametrize("speed", [1, 50])
+def test_recorded_traffic_meets_the_targets_on_slow_and_fast_engines(speed):
+    replay(traces.recorded(MOONCAKE), speed)
 
 
 @pytest.mark.parametrize("shape", ["chat", "many tenants"])

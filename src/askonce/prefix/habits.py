@@ -11,6 +11,7 @@ class Habits:
         self._peers_known = peers_known
         self._trunks: Counter[int] = Counter()
         self._requests = 0
+        self._usual_size = 0.0
         self._reuses = 0
         self._unforeseen = 0.0
 
@@ -22,6 +23,11 @@ class Habits:
             self._trunks = Counter({key: uses // 2 for key, uses in self._trunks.items() if uses > 1})
             self._requests //= 2
         return self._trunks[trunk] * replicas >= _HOT * self._requests
+
+    def usual_size(self, size: int) -> float:
+        """Count one prompt, and return the mean size of recent ones."""
+        self._usual_size += (size - self._usual_size) / 100 if self._usual_size else size
+        return self._usual_size
 
     def note_reuse(self, foreseen: bool) -> None:
         """A conversation went on. If this router did not foresee that, another served its last turn."""

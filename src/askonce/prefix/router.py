@@ -68,7 +68,15 @@ class Router:
         elif known > shared and (owner := next((r for r in replicas if r.seat == seat), None)):
             held[owner] = known, stamp
         size = trail.cuts[-1]
-        bid = Bid(size, trail.cuts[hot] if hot >= 0 else 0, held, owner, home, self._habits.peers)
+        bid = Bid(
+            size,
+            self._habits.usual_size(size),
+            trail.cuts[hot] if hot >= 0 else 0,
+            held,
+            owner,
+            home,
+            self._habits.peers,
+        )
         replica = cheapest(bid, replicas, self._weight, now) if len(replicas) > 1 else home
 
         length, stamp = held.get(replica) or self._holders(trail, trunks, [replica]).get(replica, (0, 0))
