@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from askonce.core.ledger import EVERYTHING
-from tests.support.gateways import GatewayProcess, LocalGateway, command, said, verdict
+from tests.support.gateways import TOKEN, GatewayProcess, LocalGateway, command, said, verdict
 from tests.support.origin import answer
 
 
@@ -118,3 +118,15 @@ async def test_invalidated_and_expired_content_leaves_the_files_and_markers_do_t
     gateway.advance(3700)
     await janitor.sweep()
     assert list((await store.markers(["depends:doc", EVERYTHING])).values) == [EVERYTHING]
+
+
+async def test_the_command_reaches_the_running_gateway_and_not_a_leftover_store(tmp_path, origin):
+    invalidate = ("invalidate", "--all", "--data-dir", tmp_path / "data")
+    environ = {"ASKONCE_ADMIN_TOKEN": TOKEN}
+    async with LocalGateway(tmp_path, upstream=[origin.url]):
+        pass
+    assert "namespace default" in command(*invalidate).stdout
+    async with GatewayProcess(tmp_path, "--upstream", origin.url, "--namespace", "live") as gateway:
+        await gateway.ask()
+        assert (await asyncio.to_thread(command, *invalidate, environ=environ)).returncode == 0
+        assert verdict(await gateway.ask()).startswith("miss")

@@ -84,3 +84,10 @@ async def test_a_short_or_failed_answer_is_not_stored(start, origin):
     await embed(gateway, ["b", "c"])
     origin.script = refusing
     assert [(await embed(gateway, inputs)).status_code for inputs in (["a", "b"], "b", "c")] == [400] * 3
+
+
+async def test_a_batch_past_the_limit_is_one_entry(start):
+    gateway = await start()
+    inputs = [str(number) for number in range(4097)]
+    assert [verdict(await embed(gateway, inputs)) for _ in range(2)] == ["miss absent", "hit"]
+    assert (await gateway.engine.store.fill()).entries == 1

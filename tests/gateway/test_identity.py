@@ -88,6 +88,8 @@ async def test_a_namespace_names_the_service_whatever_its_replicas(start, origin
     [
         b'{"model":"m","temperature":0,"messages":[],"messages":[{"role":"user","content":"Hello"}]}',
         b'{"model":"m","temperature":0,"messages":[{"role":"user","content":"\\ud83d"}]}',
+        b'{"model":"m","messages":[],"stream":false,"stream_options":{"x":"\\ud83d"}}',
+        b'{"a":1,"a":1,"model":"m","messages":[{"content":%b}]}' % (b"[" * 600 + b"]" * 600),
     ],
 )
 async def test_a_body_without_one_meaning_reaches_the_upstream_untouched(start, origin, body):

@@ -36,6 +36,7 @@ async def test_each_selector_removes_its_entries_and_no_others_on_every_replica(
         ({"depends": ["doc:1"]}, {"acme", "beta", "bearer"}),
         ({"depends": ["doc:1"], "tenant": "beta"}, {"beta"}),
         ({"depends": ["doc:2"]}, set()),
+        ({"depends": ["doc:2, doc:10"]}, {"bearer"}),
         ({"tenant": "acme"}, {"acme", "acme-hr"}),
         ({"all": True, "tenant": "beta"}, {"beta"}),
         ({"access": "hr"}, {"acme-hr", "beta"}),
@@ -56,7 +57,7 @@ async def test_each_selector_removes_its_entries_and_no_others_on_every_replica(
 @pytest.mark.parametrize(
     "selector",
     [{}, [], {"all": False}, {"depends": []}, {"depends": "doc:1"}, {"depends": ["@3"]}, {"tenant": " "},
-     {"tenant": None}, {"tennant": "a"}, {"model": "m", "access": "hr"}, {"credential": "sk-secret"}],
+     {"tenant": None}, {"tennant": "a"}, {"access": "a, b"}, {"model": "m", "access": "hr"}, {"credential": "sk-secret"}],
 )  # fmt: skip
 def test_a_selector_that_is_empty_or_unclear_is_refused(selector):
     with pytest.raises(RequestError) as raised:
@@ -166,6 +167,19 @@ async def test_a_new_snapshot_ends_the_answers_of_the_last(on_store, origin):
     assert verdicts == ["miss invalidated", "hit", "hit"]
     await gateway.invalidate(model="m-02")
     assert verdict(await gateway.ask("new")).startswith("miss")
+
+
+async def test_a_call_in_flight_is_not_joined_after_its_snapshot_was_invalidated(start, origin):
+    origin.script = answered_by(lambda number: "m-01")
+    gateway = await start()
+    origin.gate.clear()
+    early = asyncio.create_task(gateway.ask())
+    await origin.called(1)
+    await gateway.invalidate(model="m-01")
+    late = asyncio.create_task(gateway.ask())
+    await origin.called(2)
+    origin.gate.set()
+    assert [said(await early), said(await late)] == ["answer 1", "answer 2"]
 
 
 async def test_a_mixed_fleet_does_not_thrash_and_a_rollback_is_noticed(start, origin):

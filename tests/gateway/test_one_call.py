@@ -129,6 +129,7 @@ async def test_the_entry_is_there_before_the_terminal_event_is_seen(start, origi
     while await anext(lines) != "data: [DONE]":
         pass
     assert verdict(await gateway.ask()) == "hit"
+    assert gateway.gateway.exchange.admission.running == 0
     await response.aclose()
 
 
@@ -169,3 +170,60 @@ async def test_a_waiter_who_needs_usage_that_the_stream_lacks_calls_again(start,
     responses = await herd(gateway, origin, [chat(stream=True), chat(), chat()])
     assert sorted(map(verdict, responses)) == ["miss absent", "miss form", "shared"]
     assert [verdict(await gateway.ask(body)) for body in (chat(stream=True), chat())] == ["hit", "hit"]
+
+
+async def test_a_call_older_than_the_ttl_is_not_joined(start, origin):
+    gateway = await start(ttl=100)
+    origin.gate.clear()
+    early = asyncio.create_task(gateway.ask())
+    await origin.called(1)
+    gateway.advance(101)
+    late = asyncio.create_task(gateway.ask())
+    await origin.called(2)
+    origin.gate.set()
+    assert [said(await early), said(await late)] == ["answer 1", "answer 2"]
+
+
+async def test_each_waiter_gets_its_own_redirect(start, origin):
+    async def moved(seen):
+        return web.Response(status=307, headers={"location": "/elsewhere"})
+
+    origin.script = moved
+    responses = await herd(await start(), origin, [chat()] * 2)
+    assert [response.headers["location"] for response in responses] == ["/elsewhere"] * 2
+
+
+async def test_a_finished_stream_without_its_terminal_event_ends_for_a_waiter_as_for_the_first(start, origin):
+    async def unterminated(seen):
+        response = await begin_stream(seen)
+        await response.write(render(seen)[0].removesuffix(b"data: [DONE]\n\n"))
+        await both_listen.wait()
+        return response
+
+    origin.script, both_listen = unterminated, asyncio.Event()
+    gateway = await start()
+    streams = [await open_stream(gateway) for _ in range(2)]
+    both_listen.set()
+    assert ["answer 1" in "".join([line async for line in lines]) for _, lines, _ in streams] == [True] * 2
+    assert not gateway.outcomes[0].stored
+
+
+async def test_a_caller_who_leaves_during_its_claim_leaves_no_lease_behind(start):
+    gateway = await start("[store]\nlease_seconds = 600")
+    store, claimed = gateway.engine.store, asyncio.Event()
+    claim = store.claim
+
+    async def unanswered_claim(lease, *terms):
+        won = await claim(lease, *terms)
+        if lease.key != "sweep":
+            store.claim = claim
+            claimed.set()
+            await asyncio.Event().wait()
+        return won
+
+    store.claim = unanswered_claim
+    leaving = asyncio.create_task(gateway.ask())
+    await claimed.wait()
+    leaving.cancel()
+    await until(lambda: gateway.outcomes)
+    assert verdict(await gateway.ask()) == "miss absent"

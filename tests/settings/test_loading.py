@@ -53,6 +53,7 @@ def test_the_variables_of_a_kubernetes_service_are_not_settings(load):
         ("[services.a]\nupstreams = ['http://a']\nkey_env = 'KEY'", "callers"),
         ("[services.a]\nupstreams = ['http://a']\n[services.b]\nupstreams = ['http://b']", "services.b"),
         ("[callers.a]\ntenant = 'a'", "callers.a"),
+        ("workers = 2\n[limits]\nconcurrency = 1", "limits.concurrency"),
         ("[semantic]\nmode = 'yes'", "semantic.mode"),
     ],
 )

@@ -14,10 +14,17 @@ class NoGateway(AskonceError):
     """Nothing listens at the gateway's address."""
 
 
+def recorded_url(settings: Settings) -> str | None:
+    """The address of the gateway that runs on this data folder, in whichever namespace unless one is named."""
+    files = sorted(settings.folder.glob(address_file(settings).name if settings.store.namespace else "*.url"))
+    if len(files) > 1:
+        names = ", ".join(file.stem for file in files)
+        raise AskonceError(f"several gateways use {settings.folder}: give --namespace ({names}) or --url")
+    return files[0].read_text(encoding="utf-8") if files else None
+
+
 def gateway_url(settings: Settings, url: str | None) -> str:
-    if url is None:
-        file = address_file(settings)
-        url = file.read_text(encoding="utf-8") if file.is_file() else f"http://127.0.0.1:{settings.port}"
+    url = url or recorded_url(settings) or f"http://127.0.0.1:{settings.port}"
     return url.strip().rstrip("/").removesuffix("/v1")
 
 

@@ -82,19 +82,20 @@ def _apply(
 ) -> tuple[Any, str]:
     """The result, and where it was obtained. No store is ever created for this."""
     from askonce.assembly import Assembly
+    from askonce.cli.client import NoGateway, call_admin, gateway_url, recorded_url
     from askonce.runtime.blocking import BlockingRuntime, run
-    from askonce.stores.sqlite.files import Files
 
-    name = settings.store.namespace or "default"
-    on_redis = settings.store.url is not None
-    # The default folder may well be a leftover, so there only a gateway's answer counts.
-    if url is not None or not (
-        on_redis or (settings.data_dir and Files(settings.folder, name).database.exists())
-    ):
-        from askonce.cli.client import call_admin, gateway_url
-
-        result = call_admin(settings, url, "GET" if body is None else "POST", route, body)
-        return result, f"through {gateway_url(settings, url)}"
+    name, on_redis = settings.store.namespace or "default", settings.store.url is not None
+    # A store in the default folder, or one of several, may well be a leftover and not the one meant.
+    stores = [file.stem for file in settings.folder.glob("*.sqlite3")] if settings.data_dir else []
+    unmistakable = url is None and (on_redis or stores == [name] or settings.store.namespace in stores)
+    if not unmistakable or (not on_redis and recorded_url(settings)):
+        try:
+            result = call_admin(settings, url, "GET" if body is None else "POST", route, body)
+            return result, f"through {gateway_url(settings, url)}"
+        except NoGateway:
+            if not unmistakable:
+                raise
     assembly = Assembly(settings, BlockingRuntime(), {})
     try:
         run(assembly.store.verify())

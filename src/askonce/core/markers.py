@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 from askonce.core.errors import RequestError
 from askonce.core.ledger import EVERYTHING, Change
 
+ANY_MODEL = "any-model"
+"""Guards calls in flight, which do not know yet which snapshot will answer them."""
 LARGEST_REVISION = 2**63 - 1
 LONGEST_NAME = 1024
 _REVISED = re.compile(r"(.*)@([0-9]+)", re.DOTALL)
@@ -92,11 +94,16 @@ def change_for(selector: Selector) -> Change:
         raise RequestError(400, "bad_selector", f"the selector is empty: give one of {kinds}")
     if not given or selector.all:
         return Change(marks=(marker("tenant", tenant) if tenant else EVERYTHING,))
+    if "," in (selector.access or ""):
+        raise RequestError(400, "bad_selector", "`access` takes one name, and a name holds no comma")
     if not selector.depends:
-        return Change(marks=(marker(given[0], getattr(selector, given[0]).strip(), tenant),))
+        mark = marker(given[0], getattr(selector, given[0]).strip(), tenant)
+        return Change(marks=(mark, ANY_MODEL) if selector.model else (mark,))
     marks: list[str] = []
     floors: dict[str, int] = {}
-    for name, revision in map(split_dependency, selector.depends):
+    # Written as in the header, "doc:1, doc:2" means both; from elsewhere it may be one name.
+    listed = [part for name in selector.depends if "," in name for part in name.split(",") if part.strip()]
+    for name, revision in map(split_dependency, (*selector.depends, *listed)):
         marks.append(marker("depends" if revision is None else "unrevised", name, tenant))
         if revision is not None:
             floor = marker("floor", name, tenant)

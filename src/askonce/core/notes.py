@@ -73,14 +73,6 @@ def alias_of(service: str, model: str) -> str:
     return f"{service}:{model}"
 
 
-def models_answered_by(notes: Notes, snapshot: str) -> list[str]:
-    """The names under which requests reach this snapshot at present."""
-    live = (
-        alias for alias, known in notes.snapshots.items() if known.get(snapshot, Snapshot(0)).retired is None
-    )
-    return [alias.partition(":")[2] for alias in live]
-
-
 def snapshot_marker(alias: str, snapshot: str) -> str:
     return marker("snapshot", f"{alias}:{snapshot}")
 

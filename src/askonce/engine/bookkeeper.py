@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
-from msgspec.structs import replace
 
 from askonce.core.errors import RequestError, StoreError
 from askonce.core.ledger import Change, Ledger
 from askonce.core.markers import Selector, Text, change_for
-from askonce.core.notes import Amendment, Notes, models_answered_by, read_notes, relabelled, salt_of, sighted
+from askonce.core.notes import Amendment, Notes, read_notes, relabelled, salt_of, sighted
 from askonce.core.recent import Recent
 from askonce.runtime.base import Runtime
 from askonce.stores.base import Store
@@ -67,18 +66,7 @@ class Bookkeeper:
         return ledger
 
     async def invalidate(self, selector: Selector) -> Ledger:
-        change = change_for(selector)
-        if selector.model:
-            # Calls in flight know only the alias that they asked for.
-            aliases = models_answered_by(await self.notes(), selector.model)
-            marks = [
-                mark
-                for alias in aliases
-                if alias
-                for mark in change_for(replace(selector, model=alias)).marks
-            ]
-            change = Change(marks=(*change.marks, *marks))
-        return await self.record(change)
+        return await self.record(change_for(selector))
 
     async def amend(self, decide: Callable[[Notes], Amendment | None]) -> Notes:
         """Apply a pure decision to the notes, again if another process changed them meanwhile."""

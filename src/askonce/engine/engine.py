@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from askonce.core.errors import StoreError
 from askonce.core.ledger import Ledger, within
+from askonce.core.markers import ANY_MODEL
 from askonce.core.outcome import Reason
 from askonce.engine.ask import Draft
 from askonce.engine.bookkeeper import Bookkeeper
@@ -61,5 +62,5 @@ class Engine:
             return False
         if flight.ledger.counter >= ledger.counter:
             return True
-        guards = flight.guards() | (flight.head.guards if flight.head else {})
+        guards = flight.guards() | (flight.head.guards if flight.head else {ANY_MODEL: flight.ledger.counter})
         return within(ledger.epoch, guards, await self.store.markers(guards))

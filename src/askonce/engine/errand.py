@@ -130,17 +130,15 @@ class Errand(ABC, Generic[T]):
         return await self.alone()
 
     async def _wait_for(self, flight: Flight, ledger: Ledger, deadline: float) -> T | Ending:
-        began, max_age = time.monotonic(), self.ask.max_age
-        if max_age is not None and self.look.now - flight.started > max_age:
-            return Ending.AGAIN
+        began = time.monotonic()
         flight.enter(self)
         try:
-            if not await self.engine.is_current(flight, ledger):
+            if not await self._may_take(flight, ledger):
                 return Ending.AGAIN
             if not await flight.announced.wait(deadline - began):
                 return Ending.ALONE
             # Again, now that the dependencies which only the response names are known.
-            if flight.ending is Ending.AGAIN or not await self.engine.is_current(flight, ledger):
+            if flight.ending is Ending.AGAIN or not await self._may_take(flight, ledger):
                 return Ending.AGAIN
             self.outcome.waited += time.monotonic() - began
             return Ending.ALONE if flight.ending is Ending.ALONE else await self.follow(flight)
@@ -150,6 +148,13 @@ class Errand(ABC, Generic[T]):
             return Ending.ALONE
         finally:
             flight.leave(self)
+
+    async def _may_take(self, flight: Flight, ledger: Ledger) -> bool:
+        """An answer that was already too old when this request arrived is no better for being in flight."""
+        limits = (self.ask.life.ttl, self.ask.max_age, flight.findings.ttl or None)
+        if self.look.now - flight.started > min(limit for limit in limits if limit is not None):
+            return False
+        return await self.engine.is_current(flight, ledger)
 
     async def _take_lead(self, flight: Flight, deadline: float, obsolete: Flight | None) -> T:
         flight.replaces = self.outcome.reason in (Reason.NO_CACHE, Reason.MAX_AGE)
@@ -176,9 +181,7 @@ class Errand(ABC, Generic[T]):
         engine, began, pause = self.engine, time.monotonic(), 0.0
         try:
             while True:
-                flight.leased = await engine.store.claim(
-                    flight.lease, engine.settings.lease_seconds, outranks
-                )
+                await self._claim(flight, outranks)
                 if self.solitary:
                     return None if flight.leased else Ending.ALONE
                 if pause:
@@ -200,6 +203,16 @@ class Errand(ABC, Generic[T]):
             engine.faults.note(error)
             self.outcome.reason = Reason.STORE_ERROR
             return None
+
+    async def _claim(self, flight: Flight, outranks: int) -> None:
+        try:
+            flight.leased = await self.engine.store.claim(
+                flight.lease, self.engine.settings.lease_seconds, outranks
+            )
+        except BaseException as error:
+            # The claim of a caller who left may still land, and must then be given up.
+            flight.leased = not isinstance(error, StoreError)
+            raise
 
     async def _last_invalidation(self, flight: Flight) -> int:
         """A holder that began before this is computing a dead answer, and is not worth waiting for."""

@@ -82,8 +82,12 @@ class Flight:
             self.deserted()
 
     @property
+    def is_empty(self) -> bool:
+        return not self._aboard
+
+    @property
     def is_deserted(self) -> bool:
-        return self.ending is None and not self._aboard
+        return self.ending is None and self.is_empty
 
 
 class Flights:

@@ -52,7 +52,7 @@ class Admission:
 
     def _has_room(self) -> bool:
         cap = self.limits.concurrency
-        return cap is None or self.running < max(cap // self._workers, 1)
+        return cap is None or self.running < cap // self._workers
 
     def _withdraw(self, place: Signal) -> None:
         with self._lock:

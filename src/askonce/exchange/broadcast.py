@@ -11,6 +11,7 @@ from askonce.exchange.call import Call
 from askonce.protocols.base import Form
 from askonce.runtime.base import Runtime, Signal
 
+_FINISH = re.compile(rb'"finish_reason"\s*:\s*"\w')
 _ID = re.compile(rb'"(?:response_)?id"\s*:\s*"([\w.:/+=@-]+)"')
 
 
@@ -105,10 +106,15 @@ class Follower(Listener):
             if lines:
                 return b"".join(map(self._renamed, lines))
         verdict = self._broadcast.call.verdict
-        if self._broadcast.handed_over or verdict is None or verdict.flaw is Reason.CUT:
+        # Some servers end a finished stream without its terminal event.
+        whole = verdict is not None and (verdict.flaw is not Reason.CUT or _FINISH.search(self._tail()))
+        if self._broadcast.handed_over or not whole:
             raise CutStream("the shared answer broke off")
         last, self._unfinished_line = self._unfinished_line, b""
         return self._renamed(last)
+
+    def _tail(self) -> bytes:
+        return b"".join(self._broadcast.chunks)[-4096:]
 
     def _renamed(self, line: bytes) -> bytes:
         if self._fresh_id is None or (found := _ID.search(line)) is None:

@@ -71,6 +71,9 @@ class Calling:
                     broadcast.end(cut=bool(chunk))
                     return
                 broadcast.add(chunk)
+                if call.verdict is not None and flight.is_empty and not call.arrived:
+                    broadcast.end()
+                    return
             self._turn.outcome.unstored = Reason.PRIVATE if private else Reason.TOO_LARGE
             broadcast.end(handed_over=True)
             engine.end(flight, Ending.ALONE)
@@ -135,6 +138,8 @@ class Calling:
         turn, flight, verdict = self._turn, self._flight, call.verdict
         assert verdict is not None
         outcome = turn.outcome
+        if not call.oversized:
+            self._give_back_place()
         if outcome.result in (Result.MISS, Result.BYPASS):
             outcome.usage, turn.answer, turn.flaw = verdict.usage, verdict.answer, verdict.flaw
         noted = call.status != 200 or outcome.reason is Reason.STORE_ERROR or await self._take_note(call)
@@ -163,10 +168,13 @@ class Calling:
             return True
         return False
 
-    def _closed(self, call: Call | None) -> None:
+    def _give_back_place(self) -> None:
         if self._admitted:
             self._admitted = False
             self._turn.exchange.admission.leave()
+
+    def _closed(self, call: Call | None) -> None:
+        self._give_back_place()
         if self._holding and self._flight is not None and self._turn.outcome.unstored is None:
             self._turn.outcome.unstored = Reason.CUT
         self._let_go()

@@ -16,6 +16,8 @@ from askonce.protocols.base import Json, Reading
 from askonce.protocols.registry import EMBEDDINGS
 from askonce.settings.policy import Policy, life_of
 
+MOST_INPUTS = 4096
+"""A larger embeddings batch is one entry, so that a single request cannot hold up the process."""
 _WAIT_PER_TIMEOUT = 4
 """A stream may outlast the upstream's timeout, which only limits its silences."""
 
@@ -79,6 +81,8 @@ def keyed_plan(frame: Plan, blank: Ask, reading: Reading, body: Json) -> Plan:
     assert frame.api is not None
     identity, policy, sample = frame.api.identity, frame.policy, frame.caller.sample
     inputs: list[Any] | None = EMBEDDINGS.inputs(body) if frame.api is EMBEDDINGS else None
+    if inputs is not None and len(inputs) > MOST_INPUTS:
+        inputs = None
     if inputs is not None:
         contents = [_content(frame, sample, identity({**body, "input": [one]}, policy)) for one in inputs]
     elif policy.pool > 1 and reading.sampled and sample is None:

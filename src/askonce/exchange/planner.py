@@ -86,7 +86,7 @@ class Planner:
         return plan, body
 
     def _cached(self, request: Request, caller: Caller, body: Json | None) -> Plan:
-        readable = body if body is not None else {} if caller.compressed else bodies.loose(request.body)
+        readable = body if body is not None else {} if caller.compressed else _outline(request.body)
         frame, blank = self._frame(request, caller, _model_of(readable))
         reading = CACHED[request.path].read(readable, frame.policy)
         bypass = Reason.AMBIGUOUS if body is None else bypass_reason(reading, caller, frame.policy)
@@ -155,6 +155,12 @@ class Planner:
 def _weight(request: Request, caller: Caller) -> int:
     """About how many kilobytes a memo keeps alive beyond the usual."""
     return (len(request.query) + caller.size) // 1024
+
+
+def _outline(data: bytes) -> Json:
+    """All that is needed of a body which has no single meaning, and may hold anything."""
+    body = bodies.loose(data)
+    return {"model": body.get("model"), "stream": body.get("stream") is True}
 
 
 def _model_of(body: Json) -> str:

@@ -201,7 +201,7 @@ class Turn(Errand[Reply]):
                 self.outcome.reason = Reason.FORM
                 return Ending.AGAIN
             return self._shared(flight, self._reply(view))
-        if call.status == 200 or not same_form or verdict.flaw is Reason.CUT:
+        if call.status < 400 or not same_form or verdict.flaw is Reason.CUT:
             return Ending.ALONE
         try:
             body = await whole_body(Reply(call.status, [], b"", Listener(broadcast, flight)))

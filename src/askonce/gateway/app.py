@@ -75,6 +75,8 @@ class Gateway:
         departures.open[receive] = current_task() if request.rest is None else None
         try:
             await respond(await self.exchange.handle(request, self.upstream), send)
+        except CutStream:
+            pass
         except CancelledError:
             if receive not in departures.left:
                 raise

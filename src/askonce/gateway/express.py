@@ -5,8 +5,10 @@ answered without waiting goes on to uvicorn and the ASGI application as usual.
 """
 
 import time
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from askonce.exchange.messages import Request, header
 from askonce.exchange.planner import CACHED
@@ -21,16 +23,19 @@ class ExpressProtocol(HttpToolsProtocol):
     app: Gateway
     _held: list[bytes] | None = None
     """The body so far of a request that uvicorn has not been told of."""
+    _running: RequestResponseCycle | None = None
 
     def on_headers_complete(self) -> None:
         parser, cycle = self.parser, self.cycle
+        if parser.should_upgrade():
+            return
         if (
             self.url.partition(b"?")[0] in _PATHS
             and parser.get_method() == b"POST"
             and (cycle is None or cycle.response_complete)
             and parser.should_keep_alive()
             and parser.get_http_version() == "1.1"
-            and not (self.expect_100_continue or self.flow.write_paused or parser.should_upgrade())
+            and not (self.expect_100_continue or self.flow.write_paused)
             and time.monotonic() < self.deadline
         ):
             self._held = []
@@ -44,6 +49,8 @@ class ExpressProtocol(HttpToolsProtocol):
             self._held.append(body)
 
     def on_message_complete(self) -> None:
+        if self._held is None and self.parser.should_upgrade():
+            return None
         if self._held is not None:
             path, _, query = self.url.partition(b"?")
             request = Request("POST", _PATHS[path], query, self.headers, b"".join(self._held))
@@ -59,13 +66,40 @@ class ExpressProtocol(HttpToolsProtocol):
         return super().on_message_complete()
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except HttpParserError:
+            self._held = None
+            self.send_400_response("Invalid HTTP request received.")
         if self._held is not None:
             # A request of the same read that was answered here has set the idle timer.
             self._unset_keepalive_if_required()
             length = header(self.headers, b"content-length")
             if not length.isdigit() or int(length) > min(_MOST_BYTES, self.app.request_limit):
                 self._hand_over()
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java and `curl --http2` offer h2c. The parser stops at such a head, and would lose the body."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            return self.send_400_response("This is not a forward proxy.")
+        lines = [b": ".join(pair) for pair in self.headers if pair[0] != b"upgrade"]
+        self.parser = HttpRequestParser(self)
+        return self.data_received(b"\r\n".join([b"%b %b HTTP/1.1" % (method, self.url), *lines, b"", rest]))
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvicorn tells only the last of several pipelined requests.
+        if self._running is not None and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+        super().connection_lost(exc)
 
     def shutdown(self) -> None:
         self._hand_over()

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
 import uvicorn
@@ -37,8 +37,8 @@ def serve(launch: Launch) -> bool:
 
         @contextlib.asynccontextmanager
         async def announcement(gateway: Gateway) -> AsyncIterator[None]:
-            _announce(settings, url_of(listener))
-            yield
+            with _announced(settings, url_of(listener)):
+                yield
 
         # Built here for several workers too, so that a bad setting is told once and plainly.
         gateway = Gateway(launch, [*PARTS, announcement], os.environ)
@@ -50,18 +50,24 @@ def serve(launch: Launch) -> bool:
             except SystemExit:
                 return False
             return server.started
-        _announce(settings, url_of(listener))
         config = server_config(partial(_worker, launch), workers=settings.workers)
         supervisor = Multiprocess(config, [listener])
-        supervisor.run()
+        with _announced(settings, url_of(listener)):
+            supervisor.run()
         return all(process.exitcode != uvicorn.config.STARTUP_FAILURE for process in supervisor.processes)
 
 
-def _announce(settings: Settings, url: str) -> None:
+@contextlib.contextmanager
+def _announced(settings: Settings, url: str) -> Iterator[None]:
+    file = address_file(settings)
     with contextlib.suppress(OSError):
-        write_private(address_file(settings), url, replace=True)
+        write_private(file, url, replace=True)
     store = "Redis" if settings.store.url else settings.folder
     log.info("listening on %s (base URL for OpenAI: %s/v1), with entries in %s", url, url, store)
+    yield
+    with contextlib.suppress(OSError):
+        if file.read_text(encoding="utf-8").strip() == url:
+            file.unlink()
 
 
 def bind(settings: Settings) -> socket.socket:

@@ -1,5 +1,8 @@
 """The client that calls the upstream services."""
 
+import asyncio
+import contextlib
+import re
 import urllib.request
 from collections.abc import AsyncIterator
 from functools import lru_cache
@@ -17,18 +20,25 @@ UNREACHABLE = "upstream_unreachable"
 """The code of the one failure after which a request cannot have been processed."""
 
 _DECODED = (b"gzip", b"deflate", b"br", b"zstd")
+_BODILESS = (204, 304)
+_control_byte = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 _IDLE_SECONDS = 4
 """Below the 5 s after which vLLM and llama.cpp close an idle connection under a request."""
 _LONGEST_HEADER = 256 * 1024
 
 
 class UpstreamResponse:
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, silence: float) -> None:
         self._response = response
+        self._silence = silence
         self.status = response.status
         headers = end_to_end([(name.lower(), value) for name, value in response.raw_headers])
         if header(headers, b"content-encoding").lower() in _DECODED:
             headers = [pair for pair in headers if pair[0] not in (b"content-encoding", b"content-length")]
+        elif self.status in _BODILESS:
+            headers = [pair for pair in headers if pair[0] != b"content-length"]
+        if _control_byte(b"".join([value for _, value in headers])):
+            headers = [pair for pair in headers if not _control_byte(pair[1])]
         self.headers: list[Header] = headers
 
     @property
@@ -36,8 +46,13 @@ class UpstreamResponse:
         return self._response.content.is_eof()
 
     async def read(self) -> bytes:
+        content = self._response.content
         try:
-            return await self._response.content.readany()
+            if (chunk := content.read_nowait()) or content.is_eof():
+                return chunk
+            # aiohttp's own timer stops for good at a malformed chunk, and does not run while it sends.
+            async with asyncio.timeout(self._silence):
+                return await content.readany()
         except TimeoutError as error:
             raise CutStream("the upstream fell silent within its answer") from error
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
@@ -69,19 +84,28 @@ class UpstreamClient:
         headers = target.keys.for_upstream(forwarded(request.headers), target.name)
         if request.rest is not None and (length := header(request.headers, b"content-length")):
             headers.append((b"content-length", length))
+        deadline = asyncio.timeout(service.timeout_seconds)
+        upload = request.rest and _Upload(body, request.rest, deadline, service.timeout_seconds)
         try:
-            response = await self.session.request(
-                request.method,
-                _url(replica, service.api_prefix, request.path, request.query),
-                headers=[(name.decode(), value.decode(errors="replace")) for name, value in headers],
-                data=_upload(body, request.rest) if request.rest is not None else body or None,
-                allow_redirects=False,
-                timeout=_timeout(service.connect_seconds, service.timeout_seconds),
-                proxy=_proxy(replica),
-            )
+            async with deadline:
+                response = await self.session.request(
+                    request.method,
+                    _url(replica, service.api_prefix, request.path, request.query),
+                    headers=[(name.decode(), value.decode(errors="replace")) for name, value in headers],
+                    data=upload or body or None,
+                    allow_redirects=False,
+                    timeout=_timeout(service.connect_seconds),
+                    proxy=_proxy(replica),
+                )
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
+            if upload and upload.waiting_for_caller:
+                raise CutStream("the caller broke off its upload") from error
             raise _failure(error, target.name, service) from error
-        return UpstreamResponse(response)
+        if not 200 <= response.status <= 599:
+            response.close()
+            message = f"the upstream service {target.name!r} answered with the status {response.status}"
+            raise RequestError(502, "upstream_failed", message)
+        return UpstreamResponse(response, service.timeout_seconds)
 
     async def probe(self, replica: str, path: str, seconds: float) -> int | None:
         """The status of a GET without credentials; None if there is no answer in time."""
@@ -127,8 +151,8 @@ def _plain_url(replica: str, api_prefix: str, path: str) -> URL:
 
 
 @lru_cache(maxsize=256)
-def _timeout(connect: float, silence: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=connect, sock_read=silence)
+def _timeout(connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=connect)
 
 
 @lru_cache(maxsize=256)
@@ -140,7 +164,21 @@ def _proxy(replica: str) -> str | None:
     )
 
 
-async def _upload(first: bytes, rest: Body) -> AsyncIterator[bytes]:
-    yield first
-    while chunk := await rest.read():
-        yield chunk
+class _Upload:
+    """A large body on its way from the caller. Each piece of it renews the deadline."""
+
+    def __init__(self, first: bytes, rest: Body, deadline: asyncio.Timeout, silence: float) -> None:
+        self._first, self._rest, self._deadline, self._silence = first, rest, deadline, silence
+        self.waiting_for_caller = False
+        """A failure at such a time says nothing about the upstream."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunk = self._first
+        while chunk:
+            yield chunk
+            self.waiting_for_caller = True
+            chunk = await self._rest.read()
+            self.waiting_for_caller = False
+            # The upstream may have answered before the upload's end.
+            with contextlib.suppress(RuntimeError):
+                self._deadline.reschedule(asyncio.get_running_loop().time() + self._silence)

@@ -43,6 +43,7 @@ _OTHER_VARIABLES = (
     "ASKONCE_CONFIG",
     "ASKONCE_URL",
     "ASKONCE_JUDGE_API_KEY",
+    "ASKONCE_ENCODER_API_KEY",
     "ASKONCE_KEY",
 )
 # Kubernetes sets these for a service that happens to be named askonce.

@@ -44,6 +44,10 @@ class Settings(Table, frozen=True, kw_only=True):
             raise ValueError(
                 f"`defaults` applies to every request, so it takes none of {', '.join(CONDITIONS)}"
             )
+        if self.limits.concurrency is not None and self.limits.concurrency < self.workers:
+            raise ValueError(
+                "`limits.concurrency` is divided among the workers, so it cannot be below `workers`"
+            )
         if DEFAULT_POLICY in self.policies:
             raise ValueError(f"`policies.{DEFAULT_POLICY}` is spelt `[defaults]`")
         for name, policy in self.policies.items():
