@@ -33,7 +33,7 @@ async def test_entries_and_invalidations_survive_kill_9_and_the_files_are_privat
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in [data, *data.rglob("*")])
     for secret in ("sk-very-secret", "a private question"):
         assert secret.encode() not in everything_in(data) and secret not in gateway.log()
-    async with GatewayProcess(tmp_path, "--upstream", origin.url, "--workers", 2) as gateway:
+    async with GatewayProcess(tmp_path, "--upstream", origin.url, "--workers", 2, environ=environ) as gateway:
         assert verdict(await gateway.ask("a private question", key)) == "hit"
         assert verdict(await gateway.ask("gone", key | {"askonce-depends": "doc:1"})).startswith("miss")
         done = await asyncio.to_thread(command, "versions", "knowledge=v8", "--data-dir", data)

@@ -15,7 +15,7 @@ class NoGateway(AskonceError):
 
 
 def recorded_url(settings: Settings) -> str | None:
-    """The address of the gateway that runs on this data folder, in whichever namespace unless one is named."""
+    """The address of the gateway on this data folder, in whichever namespace unless one is named."""
     files = sorted(settings.folder.glob(address_file(settings).name if settings.store.namespace else "*.url"))
     if len(files) > 1:
         names = ", ".join(file.stem for file in files)

@@ -89,7 +89,7 @@ class Exchange:
             if plan is None or len(plan.asks) != 1 or self.halted or plan.policy.shadow:
                 return None
             ledger = engine.store.known_ledger()
-            look = ledger and engine.lookup.peek(plan.asks[0], ledger)
+            look = None if ledger is None else engine.lookup.peek(plan.asks[0], ledger)
         except AskonceError:
             return None
         if look is None or look.copy is None:
