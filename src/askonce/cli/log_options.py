@@ -36,10 +36,7 @@ Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is n
 TimeFormat = Annotated[str | None, Option(metavar="LAYOUT", help="For times such as '%d/%m/%Y %H:%M'.")]
 SkipBadLines = Annotated[bool, Option("--skip-bad-lines", help="Count unreadable lines instead of stopping.")]
 KeyEnv = Annotated[str, Option(metavar="NAME", help="The variable with the API key that callers will send.")]
-KeyHeader = Annotated[
-    str | None,
-    Option(metavar="NAME", help="authorization, x-api-key or api-key; by default as the API's SDK."),
-]
+KeyHeader = Annotated[str, Option(metavar="NAME", help="How they send it; or x-api-key, or api-key.")]
 NoKey = Annotated[bool, Option("--no-key", help="For callers that send no API key.")]
 From = Annotated[
     str | None,
@@ -58,12 +55,12 @@ def template_of(file: Path | None, model: str | None, path: str | None) -> "Temp
     return Template.load(file, path) if file else Template.chat(model) if model else None
 
 
-def credential_of(key_env: str, key_header: str | None, no_key: bool) -> "Credential":
+def credential_of(key_env: str, key_header: str, no_key: bool) -> "Credential":
     from askonce.insight.portable.credential import Credential
 
     if no_key:
         return Credential(None)
-    if key_header is not None and key_header.lower() not in _KEY_HEADERS:
+    if key_header.lower() not in _KEY_HEADERS:
         raise AskonceError(f"--key-header takes {', '.join(_KEY_HEADERS)}")
     if not (key := os.environ.get(key_env, "").strip()):
         # It may be the key itself, given by mistake.
@@ -74,7 +71,7 @@ def credential_of(key_env: str, key_header: str | None, no_key: bool) -> "Creden
             f"entries belong to one API key: put the one that callers send in {variable} "
             "(or name another variable with --key-env), or give --no-key"
         )
-    return Credential(key, key_header and key_header.lower())
+    return Credential(key, key_header.lower())
 
 
 @contextmanager

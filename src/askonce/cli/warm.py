@@ -17,7 +17,7 @@ def warm(
     model: log_options.Model = None,
     path: log_options.ApiPath = None,
     key_env: log_options.KeyEnv = log_options.KEY_VARIABLE,
-    key_header: log_options.KeyHeader = None,
+    key_header: log_options.KeyHeader = "authorization",
     no_key: log_options.NoKey = False,
     header: Annotated[
         list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'", help="One that callers send.")

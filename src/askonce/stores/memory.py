@@ -65,6 +65,9 @@ class MemoryStore:
     async def ledger(self) -> Ledger:
         return self.books.current
 
+    def known_ledger(self) -> Ledger:
+        return self.books.current
+
     async def markers(self, names: Collection[str]) -> Markers:
         return self.books.markers(names)
 

@@ -11,6 +11,7 @@ from askonce.insight.logs.source import LogError, Source
 OnBadLine = Callable[[LogError], None]
 
 _NOT_DATA = ("#", "//", "```")
+_decode_text = msgspec.json.Decoder(str).decode
 _decode = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -51,5 +52,5 @@ def _cause(line: str, error: Exception) -> str:
 
 def text_of(value: Raw) -> str:
     """A string's content; any other value as it is written; nothing for null."""
-    decoded = msgspec.json.decode(value)
-    return decoded if isinstance(decoded, str) else "" if decoded is None else bytes(value).decode()
+    text = str(value, "utf-8")
+    return _decode_text(text) if text[0] == '"' else "" if text == "null" else text

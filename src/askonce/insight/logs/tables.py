@@ -19,6 +19,10 @@ _SEPARATORS = ",;\t|"
 _FOOTERS = frozenset({"total", "totals", "grand total", "sum", "合计", "总计", "```"})
 
 
+class NoHeader(LogError):
+    """The file lacks the columns that were asked for."""
+
+
 def read_table(
     path: Path, required: Columns, optional: Columns | None = None, encoding: str | None = None
 ) -> Records:
@@ -50,7 +54,8 @@ class Table:
         for number, fields in read_objects(self._source, lines, self._on_bad_line):
             places = self._places(number, list(fields))
             if not places:
-                raise self._source.error(number, f"expected the fields {describe(self._required)}")
+                cause = f"expected the fields {describe(self._required)}"
+                raise NoHeader(*self._source.error(number, cause).args)
             values = list(fields.values())
             yield number, {column: text_of(values[at]).strip() for column, at in places.items()}
 
@@ -117,4 +122,4 @@ class Table:
 
     def _no_header(self) -> LogError:
         cause = f"none of lines 1 to {HEADER_WITHIN} is a header that names {describe(self._required)}"
-        return self._source.error(0, cause)
+        return NoHeader(*self._source.error(0, cause).args)

@@ -66,12 +66,12 @@ def _padded(match: re.Match[str]) -> str:
 def duration(text: str, per_second: int = 1) -> float | None:
     """A comma is a decimal mark where it cannot be a thousands mark; otherwise it is refused."""
     text = unicodedata.normalize("NFKC", text)
-    if text.lower() in _UNKNOWN:
-        return None
     try:
         value = float(text.replace(",", ".") if "," in text and _DECIMAL_COMMA.match(text) else text)
     except ValueError:
         value = math.nan
-    if not 0 <= value < math.inf:
-        raise ValueError(f"cannot read the latency {text[:40]!r}; write a plain number, such as 1200 or 1.2")
-    return value / per_second
+    if 0 <= value < math.inf:
+        return value / per_second
+    if text.lower() in _UNKNOWN:
+        return None
+    raise ValueError(f"cannot read the latency {text[:40]!r}; write a plain number, such as 1200 or 1.2")

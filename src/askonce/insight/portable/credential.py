@@ -1,4 +1,4 @@
-"""The credential under which entries are filed, sent as the official SDKs send it."""
+"""The credential under which entries are filed. The header that carries it is part of the key."""
 
 from msgspec import Struct
 
@@ -10,8 +10,7 @@ NO_CREDENTIAL = "none"
 
 class Credential(Struct, frozen=True):
     key: str | None
-    header: str | None = None
-    """By default the one that the API's own SDK uses."""
+    header: str = "authorization"
 
     def __repr__(self) -> str:
         return f"Credential({self.fingerprint})"
@@ -20,8 +19,8 @@ class Credential(Struct, frozen=True):
     def fingerprint(self) -> str:
         return NO_CREDENTIAL if self.key is None else fingerprint(self.key)
 
-    def headers(self, path: str) -> Headers:
+    @property
+    def headers(self) -> Headers:
         if self.key is None:
             return ()
-        name = self.header or ("x-api-key" if path.startswith("/v1/messages") else "authorization")
-        return ((name, f"Bearer {self.key}" if name == "authorization" else self.key),)
+        return ((self.header, f"Bearer {self.key}" if self.header == "authorization" else self.key),)

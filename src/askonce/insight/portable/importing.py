@@ -52,7 +52,7 @@ class Refiling:
     def _make_plan(self, api: str, model: str) -> Plan:
         """Of a request that reaches the same service, with the same credential, as live ones will."""
         path = _PATHS[api]
-        headers = [(name.encode(), value.encode()) for name, value in self._credential.headers(path)]
+        headers = [(name.encode(), value.encode()) for name, value in self._credential.headers]
         return self._planner.plan(Request("POST", path, b"", headers, msgspec.json.encode({"model": model})))[
             0
         ]

@@ -28,7 +28,7 @@ def caveats(played: Pass, total: Tier, span: float | None) -> Iterator[str]:
 def _about_the_traffic(played: Pass) -> Iterator[str]:
     tally = played.tally
     if sampled := tally.reasons(Result.BYPASS).get(Reason.SAMPLED):
-        yield f"{sampled:,} requests ask for a fresh sample; --reuse-sampled shows what reusing them would save."
+        yield f"{sampled:,} requests ask for a fresh sample; --reuse-sampled shows what reuse would save."
     if (unvouched := tally.reasons(Result.MISS).get(Reason.CREDENTIAL, 0)) > tally.rows / 100:
         window = duration(played.settings.store.credential_seconds)
         yield (

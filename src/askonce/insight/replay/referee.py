@@ -1,73 +1,94 @@
-"""Judging semantic hits by the answer that the log has for each of those requests. No model is asked."""
+"""Judging semantic hits by the answer that the log has for each of those requests. No model is asked.
 
-from collections import deque
+Two wordings of one answer may share few words, but they resemble the same other answers of the log.
+"""
+
+from collections import Counter, deque
+from enum import Enum, auto
 from math import sqrt
 
 import numpy as np
 
 from askonce.insight.replay.report import SemanticErrors
-from askonce.semantic.learning.claims import Clash, claims_of, clash
-from askonce.semantic.learning.terms import Frequencies, Terms, terms_of
+from askonce.semantic.learning.claims import claims_of, clash
+from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies, Terms, terms_of
 
 _LINES_SHOWN = 20
-_STRANGERS = 2000
-_FEWEST_STRANGERS = 30
-_STRANGER_QUANTILE = 0.9
-_LOWEST_BAR, _HIGHEST_BAR = 0.1, 0.5
+_REFERENCES = 1024
+_BY_CHANCE = 0.9
+"""The quantile of the likeness of any two answers that still counts as chance."""
+_MOST_BY_CHANCE = 0.25
+_ALIKE = 0.25
+_NEARLY_A_COPY = 0.7
 _Z = 1.96
 
 
-class Referee:
-    """Two answers agree if they share more rare words than is usual in this log, and no fact clashes."""
+class Ruling(Enum):
+    RIGHT = auto()
+    DOUBTFUL = auto()
+    """The same subject in other words, with a figure, name or negation that only one of them has."""
+    WRONG = auto()
 
+
+class Referee:
     def __init__(self, budget: float) -> None:
         self._budget = budget
         self._words = Frequencies()
-        self._recent: deque[Terms] = deque(maxlen=64)
-        self._strangers: deque[float] = deque(maxlen=_STRANGERS)
-        self._judged = self._wrong = 0
-        self._wrong_lines: list[int] = []
+        self._references = np.zeros((BUCKETS, _REFERENCES), np.float16)
+        self._held: deque[Terms] = deque(maxlen=_REFERENCES)
+        self._read = 0
+        self._rulings: Counter[Ruling] = Counter()
+        self._lines: dict[Ruling, list[int]] = {ruling: [] for ruling in Ruling}
 
     def read(self, answer: str) -> None:
-        """Any logged answer, to learn which words are rare and how alike answers are by chance."""
-        terms = terms_of(answer)
+        """Any logged answer; the latest are kept to compare with."""
+        terms, column = terms_of(answer), self._read % _REFERENCES
         self._words.count(terms)
-        if len(self._recent) > 1:
-            self._strangers.append(self._likeness(terms, self._recent[0]))
-        self._recent.append(terms)
+        if len(self._held) == _REFERENCES:
+            self._references[self._held[0], column] = 0
+        self._references[terms, column] = self._unit(terms)
+        self._held.append(terms)
+        self._read += 1
 
-    def agree(self, served: str, logged: str) -> bool:
+    def ruling(self, served: str, logged: str) -> Ruling:
         if served.split() == logged.split():
-            return True
-        if self._likeness(terms_of(served), terms_of(logged)) < self._bar():
-            return False
-        return clash(claims_of([served]), claims_of([logged])) is Clash.NONE
+            return Ruling.RIGHT
+        ours, theirs = terms_of(served), terms_of(logged)
+        _, (one, other) = self._words.unit_rows([ours, theirs])
+        if max(float(one @ other), float(self._company(ours) @ self._company(theirs))) < _ALIKE:
+            return Ruling.WRONG
+        if not clash(claims_of([served]), claims_of([logged])):
+            return Ruling.RIGHT
+        shared = np.count_nonzero(one * other) / max(len(ours), len(theirs))
+        return Ruling.WRONG if shared >= _NEARLY_A_COPY else Ruling.DOUBTFUL
 
     def judge(self, served: str, logged: str, line: int) -> None:
-        self._judged += 1
-        if not self.agree(served, logged):
-            self._wrong += 1
-            if len(self._wrong_lines) < _LINES_SHOWN:
-                self._wrong_lines.append(line)
+        ruling = self.ruling(served, logged)
+        self._rulings[ruling] += 1
+        if len(self._lines[ruling]) < _LINES_SHOWN:
+            self._lines[ruling].append(line)
 
-    def _likeness(self, one: Terms, other: Terms) -> float:
-        _, rows = self._words.unit_rows([one, other])
-        return float(rows[0] @ rows[1])
+    def _unit(self, terms: Terms) -> Floats:
+        weights = self._words.weights(terms)
+        return np.asarray(weights / np.linalg.norm(weights))
 
-    def _bar(self) -> float:
-        if len(self._strangers) < _FEWEST_STRANGERS:
-            return _HIGHEST_BAR
-        return min(max(float(np.quantile(self._strangers, _STRANGER_QUANTILE)), _LOWEST_BAR), _HIGHEST_BAR)
+    def _company(self, terms: Terms) -> Floats:
+        """How much more than by chance the answer resembles each reference, as a unit vector."""
+        likeness = self._unit(terms) @ self._references[terms, : max(len(self._held), 1)].astype(np.float32)
+        beyond = np.maximum(likeness - min(float(np.quantile(likeness, _BY_CHANCE)), _MOST_BY_CHANCE), 0)
+        return np.asarray(beyond / (np.linalg.norm(beyond) or 1))
 
     def errors(self) -> SemanticErrors:
-        judged, wrong = self._judged, self._wrong
+        judged, wrong = self._rulings.total(), self._rulings[Ruling.WRONG]
         return SemanticErrors(
             judged=judged,
             wrong=wrong,
+            doubtful=self._rulings[Ruling.DOUBTFUL],
             wrong_percent=round(100 * wrong / judged, 4) if judged else None,
             interval_percent=_wilson_percent(wrong, judged) if judged else None,
             budget_percent=100 * self._budget,
-            wrong_lines=self._wrong_lines,
+            wrong_lines=self._lines[Ruling.WRONG],
+            doubtful_lines=self._lines[Ruling.DOUBTFUL],
         )
 
 

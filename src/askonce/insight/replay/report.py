@@ -16,12 +16,15 @@ class Tier(Struct, frozen=True):
 class SemanticErrors(Struct, frozen=True):
     judged: int
     wrong: int
+    doubtful: int
+    """Not counted as wrong: the same subject in other words, but not all their facts match."""
     wrong_percent: float | None
     interval_percent: tuple[float, float] | None
     """95%, by Wilson's method."""
     budget_percent: float
     wrong_lines: list[int]
     """The first few, for looking them up in the log."""
+    doubtful_lines: list[int]
 
 
 class Prefix(Struct, frozen=True):

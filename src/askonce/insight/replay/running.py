@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from askonce.core.outcome import Outcome, Reason, Result, Usage
+from askonce.core.outcome import Outcome, Reason, Result
 from askonce.exchange.plan import Plan
 from askonce.insight.logs.reader import Log
 from askonce.insight.logs.rows import Row
@@ -20,7 +20,7 @@ from askonce.runtime.blocking import run
 from askonce.settings.model import Settings
 from askonce.settings.prices import Price
 
-_ROWS_PER_REPORT = 256
+_CHUNK_ROWS, _CHUNK_BYTES = 256, 1024 * 1024
 _FORCED = frozenset({Reason.CREDENTIAL, Reason.INVALIDATED, Reason.NO_CACHE, Reason.MAX_AGE, Reason.FORM})
 
 
@@ -49,53 +49,69 @@ class Pass:
         self.tally = Tally()
         self.curves = Curves(settings.defaults.ttl, settings.defaults.jitter)
         self.peak_entries = self.peak_bytes = self.skipped = self.fills = 0
-        self.entry_seconds = self.lookup_seconds = 0.0
+        self.entry_seconds = self.lookup_seconds = self._tidy_at = 0.0
         self.sorted = False
         self.semantic = None if settings.semantic.mode == "off" else SemanticTrial(self.stage)
 
     def play(self, rows: Iterable[Row], progress: Callable[[int], None]) -> None:
-        clock, stage, tally, timer = self.clock, self.stage, self.tally, time.perf_counter
-        tidy_at = 0.0
-        for row in rows:
-            clock.advance(row)
-            now = clock.time
-            if now >= tidy_at:
-                self._note_peak()
-                run(stage.store.tidy())
-                tidy_at = now + 1
-            began = timer()
-            outcome, plan = stage.play(row)
-            self.lookup_seconds += timer() - began
-            tally.add(outcome, row, now if clock.logged or self.assumed.rate else None)
-            if plan is not None and plan.asks:
-                self._follow(outcome, plan, now)
-            if self.semantic is not None:
-                self.semantic.see(outcome, row)
-            if not tally.rows % _ROWS_PER_REPORT:
-                progress(tally.rows)
+        """Each step takes a chunk of rows at a time, which keeps its code in the processor's cache."""
+        for chunk in _chunks(rows, 1 if self.semantic else _CHUNK_ROWS):
+            began = time.perf_counter()
+            plans = list(map(self.stage.plan, chunk))
+            steps = list(map(self._step, chunk, plans))
+            self.lookup_seconds += time.perf_counter() - began
+            for row, plan, (outcome, now) in zip(chunk, plans, steps, strict=True):
+                self._count(row, plan, outcome, now)
+            self._count_extras()
+            progress(self.tally.rows)
         self._note_peak()
 
-    def _follow(self, outcome: Outcome, plan: Plan, now: float) -> None:
-        stage, policy, missed = self.stage, plan.policy, outcome.result is Result.MISS
-        if not plan.batch:
-            key = stage.turn.ask.key if outcome.result is Result.SEMANTIC and stage.turn else outcome.entry
-        else:
-            key = "".join(ask.key[:12] for ask in plan.asks)
-        self.curves.see(key, now, policy.ttl, outcome.stored or not missed, outcome.reason in _FORCED)
+    def _step(self, row: Row, plan: Plan | None) -> tuple[Outcome, float]:
+        self.clock.advance(row)
+        now = self.clock.time
+        if now >= self._tidy_at:
+            self._note_peak()
+            run(self.stage.store.tidy())
+            self._tidy_at = now + 1
+        return self.stage.play(row, plan), now
+
+    def _count(self, row: Row, plan: Plan | None, outcome: Outcome, now: float) -> None:
+        self.tally.add(outcome, row, now if self.clock.logged or self.assumed.rate else None)
+        if plan is None or not plan.asks:
+            return
+        key = "".join(ask.key[:12] for ask in plan.asks) if plan.batch else outcome.entry
+        if self.semantic is not None:
+            self.semantic.see(outcome, row)
+            key = plan.asks[0].key if outcome.result is Result.SEMANTIC else key
+        storable = outcome.stored or outcome.result is not Result.MISS
+        self.curves.see(key, now, plan.policy.ttl, storable, outcome.reason in _FORCED)
         if outcome.stored:
             life = plan.asks[0].life
             self.fills += 1
             self.entry_seconds += life.longest - life.ttl * life.jitter / 2
-        if stage.script.spared:
-            self.tally.count("exact", outcome, Usage(stage.script.spared), requests=0)
-            stage.script.spared = 0
-        while stage.background:
-            self.tally.spend(stage.background.pop())
+
+    def _count_extras(self) -> None:
+        spared, background = self.stage.script.spared, self.stage.background
+        while spared:
+            self.tally.count("exact", *spared.pop(), requests=0)
+        while background:
+            self.tally.spend(background.pop())
 
     def _note_peak(self) -> None:
         store = self.stage.store
-        if store.bytes > self.peak_bytes:
-            self.peak_entries, self.peak_bytes = store.entries, store.bytes
+        self.peak_entries = max(self.peak_entries, store.entries)
+        self.peak_bytes = max(self.peak_bytes, store.bytes)
+
+
+def _chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row.body) + len(row.response or "")
+        if len(chunk) == most or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
 
 
 def play_log(

@@ -1,8 +1,6 @@
 """The upstream of a replay: it says what the log says that the model said."""
 
-from msgspec.structs import replace
-
-from askonce.core.outcome import Usage
+from askonce.core.outcome import NO_USAGE, Outcome, Usage
 from askonce.exchange.messages import JSON_TYPE, Header
 from askonce.exchange.plan import Plan
 from askonce.exchange.stored import STREAM_TYPE
@@ -10,7 +8,7 @@ from askonce.exchange.turn import Turn
 from askonce.insight.logs.answers import BYTES_PER_TOKEN, composed, judged
 from askonce.insight.logs.rows import Row
 from askonce.protocols import body as bodies
-from askonce.protocols.base import Answer
+from askonce.protocols.base import Answer, Form
 from askonce.protocols.registry import EMBEDDINGS
 
 
@@ -35,8 +33,8 @@ class Script:
     def __init__(self) -> None:
         self.estimated = 0
         self.unanswered = 0
-        self.spared = 0
-        """Tokens of this row's embedding inputs that were cached although others were not."""
+        self.spared: list[tuple[Outcome, Usage]] = []
+        """The cached inputs of embedding batches that missed in part; the reader clears it."""
 
     def response(self, plan: Plan) -> bytes:
         row = self.row
@@ -56,24 +54,25 @@ class Script:
     async def send(self, turn: Turn, body: bytes) -> _Played:
         row, plan, response, streamed = self.row, turn.plan, self.response(turn.plan), self.row.streamed
         if plan.api is EMBEDDINGS and body is not row.body:
-            response = self._subset(response, body)
+            response = self._subset(response, body, turn.outcome)
         elif plan.api and row.status == 200 and streamed != plan.reading.form.stream:
             answer = judged(plan, row, response).answer
-            if answer and (pieces := plan.api.render(answer, replace(plan.reading.form, options=b""))):
+            # Token counts that the log has are kept, asked for or not.
+            form = Form(not streamed, usage=not streamed and answer is not None and answer.usage != NO_USAGE)
+            if answer and (pieces := plan.api.render(answer, form)):
                 response, streamed = answer.id.encode().join(pieces), not streamed
         headers = [STREAM_TYPE if streamed else JSON_TYPE]
         if row.origin and row.origin.ttl is not None:
             headers.append((b"askonce-ttl", b"%f" % row.origin.ttl))
         return _Played(row.status, headers, response)
 
-    def _subset(self, response: bytes, body: bytes) -> bytes:
+    def _subset(self, response: bytes, body: bytes, outcome: Outcome) -> bytes:
         logged, wanted = (EMBEDDINGS.inputs(bodies.loose(one)) or [] for one in (self.row.body, body))
         answers = EMBEDDINGS.split(response, len(logged))
         if answers is None:
             return response
         by_input = dict(zip(map(str, logged), answers, strict=True))
         sent = [by_input[str(one)] for one in wanted]
-        self.spared = sum(one.usage.prompt or 0 for one in answers) - sum(
-            one.usage.prompt or 0 for one in sent
-        )
+        whole, part = (sum(one.usage.prompt or 0 for one in some) for some in (answers, sent))
+        self.spared.append((outcome, Usage(whole - part)))
         return EMBEDDINGS.join(sent)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from askonce.assembly import Assembly
 from askonce.core.errors import RequestError
 from askonce.core.outcome import Outcome
-from askonce.exchange.messages import whole_body
+from askonce.exchange.messages import Request, whole_body
 from askonce.exchange.plan import Plan
 from askonce.exchange.turn import Turn
 from askonce.insight.logs.answers import request_of
@@ -63,6 +63,10 @@ class _SerialRuntime(BlockingRuntime):
         return lambda: None
 
 
+def _request(row: Row) -> Request:
+    return request_of(row, (("authorization", row.caller),) if row.caller else ())
+
+
 class Stage:
     def __init__(self, settings: Settings, clock: LogClock, shortcut: bool = True) -> None:
         self.store = MemoryStore(settings.store, clock.now)
@@ -78,18 +82,19 @@ class Stage:
         self._outcome: Outcome
         self._shortcut = Shortcut(self.engine, self.store, self.script) if shortcut else None
 
-    def play(self, row: Row) -> tuple[Outcome, Plan | None]:
-        self.script.row = row
-        request = request_of(row, (("authorization", row.caller),) if row.caller else ())
+    def plan(self, row: Row) -> Plan | None:
+        """None for a request that the gateway would refuse."""
         try:
-            plan, _ = self.exchange.planner.plan(request)
-        except RequestError as error:
-            self.exchange.reject(request, error)
-            return self._outcome, None
-        if self._shortcut is not None and (outcome := self._shortcut.play(plan, row)) is not None:
-            return outcome, plan
-        run(whole_body(run(self.exchange.handle(request, self.script))))
-        return self._outcome, plan
+            return self.exchange.planner.plan(_request(row))[0]
+        except RequestError:
+            return None
+
+    def play(self, row: Row, plan: Plan | None) -> Outcome:
+        self.script.row = row
+        if plan is not None and self._shortcut is not None and (outcome := self._shortcut.play(plan, row)):
+            return outcome
+        run(whole_body(run(self.exchange.handle(_request(row), self.script))))
+        return self._outcome
 
     def _hear(self, outcome: Outcome, turn: Turn | None) -> None:
         if outcome.background:

@@ -89,12 +89,13 @@ def _sizing(played: Pass, total: Tier, price_of: PriceOf) -> Sizing | None:
     prompt, completion = spent.prompt_tokens_saved, spent.completion_tokens_saved
     # An embeddings request stores an entry for each of its inputs.
     entries_per_fill = store.added / max(played.fills, 1)
+    logged = tally.call_seconds / tally.timed_calls if tally.timed_calls else None
     return size_for(
         rate,
         call_share=tally.calls / tally.rows,
         entry_seconds=played.entry_seconds * entries_per_fill / tally.rows,
         entry_bytes=store.added_bytes / max(store.added, 1),
         tokens=None if prompt is None or completion is None else (prompt + completion) / tally.rows,
-        generation=_generation(played)[0],
+        generation=logged if played.assumed.generation_seconds is None else played.assumed.generation_seconds,
         money=None if total.money_saved is None else total.money_saved / tally.rows,
     )

@@ -27,8 +27,8 @@ class Tally:
         self.kinds: Counter[tuple[Result, Reason | None, Reason | None]] = Counter()
         self.tokens: dict[tuple[str, str, bool, bool], Tokens] = {}
         """By account ("exact", "semantic" or "spent"), model, and whether each count is known."""
-        self.calls = self.timed_rows = self.timed_waits = 0
-        self.logged_seconds = self.waited_seconds = 0.0
+        self.calls = self.timed_calls = self.timed_rows = self.timed_waits = 0
+        self.logged_seconds = self.call_seconds = self.waited_seconds = 0.0
         self._models: set[str] = set()
         self._finishes: dict[str, float] = {}
         self._prune_at = 1024
@@ -40,6 +40,9 @@ class Tally:
         if result is Result.MISS or result is Result.BYPASS:
             if outcome.called:
                 self.spend(outcome)
+            if wait is not None:
+                self.timed_calls += 1
+                self.call_seconds += wait
             if wait and outcome.stored and now is not None:
                 self._note_call(outcome.entry, now, now + wait)
         else:

@@ -137,7 +137,10 @@ def _errors(report: Report) -> list[tuple[str, ...]]:
         )
     rows.append(("Error budget", f"{errors.budget_percent:g}%"))
     if errors.wrong_lines:
-        rows.append(("First at lines", ", ".join(map(str, errors.wrong_lines[:6]))))
+        rows.append(("Wrong at lines", ", ".join(map(str, errors.wrong_lines[:6]))))
+    if errors.doubtful:
+        rows.append(("Doubtful (reworded, not all facts match)", f"{errors.doubtful:,}"))
+        rows.append(("Doubtful at lines", ", ".join(map(str, errors.doubtful_lines[:6]))))
     return rows
 
 
@@ -145,7 +148,7 @@ def _latency(report: Report) -> list[tuple[str, ...]]:
     latency = report.latency
     return [
         ("Lookup", _time(latency.lookup_ms)),
-        ("Miss share", f"{100 * latency.miss_share:.1f}%"),
+        ("Miss share, with those who share a call", f"{100 * latency.miss_share:.1f}%"),
         ("Generation", _time(latency.generation_ms)),
         ("Mean with the cache", _time(latency.mean_ms)),
         ("Mean without it", _time(latency.mean_without_cache_ms)),

@@ -15,6 +15,7 @@ from askonce.insight.warming.asking import Asker
 from askonce.insight.warming.loading import NO_ANSWER, OTHER_VERSION, Learn, Loader
 from askonce.insight.warming.ranking import Ranking
 from askonce.insight.warming.requests import (
+    ANTHROPIC_VERSION,
     OTHER_CALLER,
     SECRET_PART,
     Audience,
@@ -22,6 +23,7 @@ from askonce.insight.warming.requests import (
     Wanted,
     wanted_of,
 )
+from askonce.protocols.registry import MESSAGES
 from askonce.settings.model import Settings
 
 Advance = Callable[[int, float | None], None]
@@ -64,7 +66,7 @@ class Job:
             assembly.settings, assembly.environ, labels
         )
         self._depot = Depot(assembly.engine)
-        self._needs_opt_in = False
+        self._needs_opt_in = self._assumed_version = False
         self._others: Counter[str] = Counter()
         self.fates = self._depot.fates
 
@@ -80,6 +82,9 @@ class Job:
         for one in wanted_of(rows, self._audience, self._planner, self.fates):
             plan = one.plan
             self._needs_opt_in |= one.row.reusable and plan.reading.sampled and not plan.policy.reuse_sampled
+            self._assumed_version |= plan.api is MESSAGES and ANTHROPIC_VERSION[0] not in dict(
+                (*one.row.headers, *self._audience.headers)
+            )
             yield one
 
     async def load(self, renew: bool, current: bool, learn: Learn | None, advance: Advance) -> None:
@@ -110,6 +115,11 @@ class Job:
             yield (
                 "The request asks for a fresh sample, so only callers that send `Askonce-Reuse: sampled` get "
                 "these. Or give --reuse-sampled here and to the gateway, or a --template with temperature 0."
+            )
+        if self._assumed_version:
+            yield (
+                f"They are for callers that send `{': '.join(ANTHROPIC_VERSION)}`. For an older Anthropic "
+                "SDK, give --header 'anthropic-version: 2023-06-01' --key-header x-api-key."
             )
         if self._labels and self.fates[Fate.STORED]:
             labels = " ".join(f"{name}={value}" for name, value in self._labels.items())

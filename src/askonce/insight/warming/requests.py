@@ -20,7 +20,9 @@ from askonce.settings.model import Settings
 
 OTHER_CALLER = "asked under another credential"
 SECRET_PART = "sent with a header or parameter that the capture withheld"
-_ANTHROPIC_VERSION = ("anthropic-version", "2023-06-01")
+_SCOPES = ("askonce-tenant", "askonce-access")
+ANTHROPIC_VERSION = ("anthropic-version", "2026-10-21")
+"""What version 2.25 of Anthropic's SDK sends."""
 
 
 class Audience(Struct, frozen=True):
@@ -51,10 +53,10 @@ class VersionPlanner(Planner):
 
 
 def live_request(row: Row, audience: Audience) -> Request:
-    extra = (*audience.credential.headers(row.path), *audience.headers)
+    extra = (*audience.credential.headers, *audience.headers)
     named = {name for name, _ in (*extra, *row.headers)}
-    if row.path.startswith("/v1/messages") and _ANTHROPIC_VERSION[0] not in named:
-        extra = (*extra, _ANTHROPIC_VERSION)
+    if row.path.startswith("/v1/messages") and ANTHROPIC_VERSION[0] not in named:
+        extra = (*extra, ANTHROPIC_VERSION)
     # What the logged caller said of freshness was about its own request.
     logged = tuple(
         (name, value) for name, value in row.headers if name != "cache-control" or "no-store" in value.lower()
@@ -78,9 +80,6 @@ def _obstacle(row: Row, audience: Audience) -> str | None:
     if any(ours.get(name, value) != value for name, value in row.headers if name in _SCOPES):
         return "of another tenant or access scope than --header names"
     return None
-
-
-_SCOPES = ("askonce-tenant", "askonce-access")
 
 
 def wanted_of(
