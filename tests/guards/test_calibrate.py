@@ -99,7 +99,7 @@ def test_the_input_is_never_overwritten(tmp_path):
 
 
 def test_chains_of_same_pairs_share_an_answer(tmp_path):
-    rows = [("a", "b", 1), ("c", "d", 1), ("d", "a", 1), ("a", "e", 0), ("b", "c", 0)]
+    rows = [("a", "b", 1), ("c", "d", "1E+00"), ("d", "a", "１"), ("a", "e", 0), ("b", "c", 0)]
     sample = sample_of(table(tmp_path / "pairs.csv", ("q1", "q2", "label"), *rows))
     label = {case.question.text: case.label for case in sample.cases}
     assert label["a"] == label["b"] == label["c"] == label["d"] != label["e"]

@@ -40,6 +40,10 @@ def test_what_english_cannot_read(english, text):
     assert not english.readable(text)
 
 
+def test_the_style_of_quotes_does_not_matter(english):
+    assert np.array_equal(*english.encode(["What’s a “top-up”?", 'What\'s a "top-up"?']))
+
+
 def test_what_english_can_read(english):
     assert all(map(english.readable, [*QUESTIONS, "A café for €5?", "word " * 250]))
 

@@ -21,8 +21,8 @@ INTENT = ("intent", "answer id", "faq id", "意图")
 ANSWER_COLUMN: Columns = {"answer": ANSWER}
 
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "same", "duplicate", "是", "相同"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "different", "否", "不同"), False),
+    **dict.fromkeys(("true", "yes", "y", "same", "duplicate", "是", "相同"), True),
+    **dict.fromkeys(("false", "no", "n", "different", "否", "不同"), False),
 }
 
 
@@ -32,7 +32,7 @@ def from_pairs(file: str, records: Records, limit: int) -> Sample:
     parents: dict[str, str] = {}
     for line, record in records:
         _require(file, line, record, PAIR_COLUMNS)
-        if (same := _LABELS.get(record["label"].casefold())) is None:
+        if (same := _same(record["label"])) is None:
             raise LogError(f"{file}, line {line}: the label {record['label']!r} is not 1 or 0, yes or no")
         if len(parents) >= limit:
             notes.append(cut_short(limit))
@@ -79,6 +79,13 @@ def _require(file: str, line: int, record: Mapping[str, str], columns: Iterable[
         if not record[column]:
             what = f"{column} question" if column in ("first", "second") else column
             raise LogError(f"{file}, line {line}: the {what} is empty")
+
+
+def _same(label: str) -> bool | None:
+    try:
+        return {1.0: True, 0.0: False}.get(float(label.replace(",", ".")))
+    except ValueError:
+        return _LABELS.get(label.casefold())
 
 
 def _root(parents: dict[str, str], text: str) -> str:

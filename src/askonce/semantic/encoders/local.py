@@ -14,6 +14,8 @@ from askonce.semantic.encoders.session import open_session
 
 # No vocabulary averages this many characters a token, so longer text need not be tokenized to be judged.
 _CHARACTERS_PER_TOKEN = 16
+# Phones type curly quotes, which a vocabulary holds as other tokens than the straight ones.
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 class _Transformer:
@@ -40,7 +42,10 @@ class _Transformer:
 
     def _tokenize(self, texts: Sequence[str], truncation: Truncation | None) -> Encoding:
         # JSON can carry half a surrogate pair, which the tokenizer refuses.
-        parts = [text[: self._max_characters].encode(errors="replace").decode() for text in texts]
+        parts = [
+            text[: self._max_characters].translate(_STRAIGHT_QUOTES).encode(errors="replace").decode()
+            for text in texts
+        ]
         return self._tokenizer.encode(
             parts if len(parts) == 2 else parts[0],
             encode_special_tokens=True,
