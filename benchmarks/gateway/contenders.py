@@ -11,6 +11,7 @@ from benchmarks.gateway.payloads import KEY, STREAM
 from benchmarks.harness import peers
 from benchmarks.harness.processes import Server, askonce, free_port, pinned
 from benchmarks.harness.rig import Rig
+from tests.support import answers
 from tests.support.redis import Redis
 
 LITELLM_STREAMS = "m-streamed"
@@ -36,6 +37,12 @@ class Contender:
         return self._rig.enter_context(self._make())
 
 
+def bare(rig: Rig, kind: str, upstream: str) -> Server:
+    port = free_port()
+    command = [sys.executable, "-m", "benchmarks.gateway.bare", kind, port, upstream]
+    return Server(command, rig.new_folder(), port, "/health", rig.server_core)
+
+
 class Field:
     """The contenders of one section, before one upstream."""
 
@@ -43,7 +50,7 @@ class Field:
         self.rig = rig
         self.upstream = rig.enter_context(nginx.upstream(rig.new_folder(), rig.load_core))
         self.handler, self.proxy = (
-            Contender(rig, lambda k=kind: self._bare(k)) for kind in ("handler", "proxy")
+            Contender(rig, lambda k=kind: bare(rig, k, self.upstream.url)) for kind in ("handler", "proxy")
         )
         self.litellm = Contender(rig, self._litellm, patience=3)
         self.nginx = Contender(
@@ -75,10 +82,11 @@ class Field:
         with pinned(self.rig.load_core):
             return str(self.rig.enter_context(Redis(self.rig.new_folder())).url)
 
-    def _bare(self, kind: str) -> Server:
-        port = free_port()
-        command = [sys.executable, "-m", "benchmarks.gateway.bare", kind, port, self.upstream.url]
-        return Server(command, self.rig.new_folder(), port, "/health", self.rig.server_core)
+    def answer_with(self, request_id: str, text: str) -> None:
+        """The upstream's answer to chat requests that carry this X-Request-Id."""
+        file = self.upstream.folder / "by-id" / f"{request_id}.json"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps(answers.chat(content=text)))
 
     def _litellm(self) -> Server:
         program = peers.environment("litellm", "litellm[proxy]").with_name("litellm")

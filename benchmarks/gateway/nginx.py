@@ -31,7 +31,7 @@ _ANSWERS = """
     rewrite ^/[abc](/.*) $1;
     location = /count { stub_status; }
     location = /nothing { internal; return 204; }
-    location /v1/ { mirror /nothing; try_files $uri.$form =404; error_page 405 =200 /answers$uri; }
+    location /v1/ { mirror /nothing; try_files /by-id/$http_x_request_id.json $uri.$form =404; error_page 405 =200 /answers$uri; }
     location /answers/ { internal; alias ./; }
 """
 _CACHE = """
@@ -53,7 +53,7 @@ def _nginx(folder: Path, cores: Collection[int], http: str, server: str) -> Serv
 
 
 def upstream(folder: Path, cores: Collection[int]) -> Server:
-    """Answers at once, with a stream if the request's Accept header asks for one."""
+    """Answers at once, with a stream if Accept asks for one, or with by-id/REQUEST-ID.json if it exists."""
     for (api, stream), answer in recorded().items():
         file = folder / f"{PATHS[api][1:]}.{'sse' if stream else 'json'}"
         file.parent.mkdir(parents=True, exist_ok=True)

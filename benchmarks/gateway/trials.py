@@ -14,7 +14,6 @@ from benchmarks.harness.report import FAILED, Row
 
 _FIRSTS = itertools.count(2_000_000, 2_000_000)
 """Each run numbers its new requests in a stretch of its own."""
-_WARMING = 100
 
 
 @dataclass(eq=False)
@@ -26,8 +25,7 @@ class Trial:
     against: "Trial | None" = None
     target: float | None = None
     """The least ratio to `against`."""
-    filled: bool = False
-    """The server has the entries already."""
+    prepare: Callable[[], None] = lambda: None
     runs: list[wrk.Run] = field(default_factory=list)
     cpu: list[float] = field(default_factory=list)
     failure: str = ""
@@ -65,37 +63,48 @@ def _ask(trial: Trial, number: int) -> str | None:
 
 
 def _warm(_: Field, trial: Trial) -> None:
-    first = next(_FIRSTS) if trial.load.order == "fresh" else 0
-    count = 10 if first else _WARMING if trial.filled else trial.load.count
-    for number in range(first, first + count):
+    """New requests warm the code and show that the upstream takes the key; the others fill the cache."""
+    trial.prepare()
+    order, first = trial.load.order, next(_FIRSTS)
+    new = range(first, first + 10)
+    for number in {"fresh": new, "zipf": new, "listed": ()}.get(order, range(trial.load.count)):
         _ask(trial, number)
     trial.contender.server.settle()
 
 
 def _measure(contest: Field, trial: Trial) -> None:
     contender, server, first = trial.contender, trial.contender.server, next(_FIRSTS)
+    if trial.load.order == "listed":
+        first = sum(run.requests + 2 * wrk.CONNECTIONS for run in trial.runs)
     seconds = contest.rig.seconds * contender.patience
     calls, cpu = requests_seen(contest.upstream), server.cpu_seconds()
     run = wrk.run(server.url, trial.load, first, contender.header, seconds, contest.rig.load_core)
     cpu = server.cpu_seconds() - cpu
     server.settle()
     calls = requests_seen(contest.upstream) - calls - 1
-    expected = contender.results[trial.result] if contender.results else "none"
-    require(run.errors == 0, f"{run.errors} socket errors")
-    require(run.seen == {expected: run.requests}, f"expected only {expected}, and saw {run.seen}")
-    if trial.result in ("miss", "bypass"):
-        # Besides the requests left in flight, a gateway may have checked its replicas' health.
-        require(
-            0 <= calls - run.requests <= wrk.CONNECTIONS + 8, f"{calls} calls for {run.requests} requests"
-        )
-    else:
-        require(calls == 0, f"{calls} upstream calls during hits")
-    if trial.result == "miss" and contender.results:
+    _verify(trial, run, calls)
+    if trial.result == "miss" and contender.results and trial.load.order == "fresh":
         late = first + max(2, run.requests - 2 * wrk.CONNECTIONS)
         require(_ask(trial, late) == contender.results["hit"], "a miss was not stored")
     trial.runs.append(run)
     trial.cpu.append(cpu / run.requests)
     print(f"  {trial.name} (pid {server.process.pid}): {trial.rates[-1]:,.0f}/s", file=sys.stderr)
+
+
+def _verify(trial: Trial, run: wrk.Run, calls: int) -> None:
+    results = trial.contender.results
+    expected = results[trial.result] if results else "none"
+    # The semantic tier sends a share of its hits upstream to be checked.
+    audits = run.seen.get("miss", 0) if trial.result == "semantic" else 0
+    as_claimed = (
+        run.requests and run.seen.get(expected) == run.requests - audits and audits <= run.requests / 5
+    )
+    require(run.errors == 0, f"{run.errors} socket errors")
+    require(as_claimed, f"expected {expected}, and saw {run.seen}")
+    due = run.requests if trial.result in ("miss", "bypass") else audits
+    # Besides the requests left in flight, a gateway may have checked its replicas' health.
+    slack = 0 if trial.result == "hit" else wrk.CONNECTIONS + 8
+    require(0 <= calls - due <= slack, f"{calls} upstream calls where {due} were due")
 
 
 def _row(trial: Trial) -> Row:

@@ -22,8 +22,17 @@ local function blanks(number)
   return table.concat(parts)
 end
 
+-- Bodies given one to a line, each after the request id that goes with it.
+local listing = {}
+local function listed()
+  local id, body = listing[(first + sent) % #listing + 1]:match("^(%S+) (.*)$")
+  wrk.headers["X-Request-Id"] = id
+  return wrk.format("POST", nil, nil, body)
+end
+
 local made = {}
 local orders = {
+  listed = listed,
   cycle = function()
     local number = sent % count
     made[number] = made[number] or numbered(number)
@@ -36,11 +45,17 @@ local orders = {
 }
 
 function init(args)
+  order, first, count, mark, least = orders[args[2]], tonumber(args[3]), tonumber(args[4]), args[5], tonumber(args[6])
+  math.randomseed(first)
+  if args[2] == "listed" then
+    for line in io.lines(args[1]) do
+      table.insert(listing, line)
+    end
+    return
+  end
   local file = assert(io.open(args[1], "rb"))
   prefix, suffix = file:read("*a"):match("^(.-)@NUMBER@(.*)$")
   file:close()
-  order, first, count, mark, least = orders[args[2]], tonumber(args[3]), tonumber(args[4]), args[5], tonumber(args[6])
-  math.randomseed(first)
   local length = #prefix + 10 + #suffix + (args[2] == "respelt" and 32 or 0)
   wrk.headers["Content-Length"] = length
   local lines = { "POST " .. wrk.path .. " HTTP/1.1" }

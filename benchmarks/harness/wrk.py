@@ -13,7 +13,7 @@ from benchmarks.harness.processes import pinned, require
 
 CONNECTIONS = 32
 NUMBER = b"@NUMBER@"
-Order = Literal["cycle", "fresh", "respelt", "zipf"]
+Order = Literal["cycle", "fresh", "respelt", "zipf", "listed"]
 
 
 class Load(Struct, frozen=True):
@@ -21,6 +21,7 @@ class Load(Struct, frozen=True):
 
     path: str
     template: bytes
+    """A body with NUMBER in it; or, for a listed load, lines of a request id and a body."""
     headers: dict[str, str]
     least: int
     """A shorter response cannot hold the answer."""

@@ -1,4 +1,4 @@
-"""Whether a response may be given to this asker at this time. Pure: times are those of one monotonic clock."""
+"""Whether a response may be given to this asker at this time. Times come from one monotonic clock."""
 
 from bisect import bisect_left
 from collections import defaultdict
