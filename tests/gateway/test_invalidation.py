@@ -57,7 +57,8 @@ async def test_each_selector_removes_its_entries_and_no_others_on_every_replica(
 @pytest.mark.parametrize(
     "selector",
     [{}, [], {"all": False}, {"depends": []}, {"depends": "doc:1"}, {"depends": ["@3"]}, {"tenant": " "},
-     {"tenant": None}, {"tennant": "a"}, {"access": "a, b"}, {"model": "m", "access": "hr"}, {"credential": "sk-secret"}],
+     {"tenant": None}, {"tennant": "a"},
+     {"access": "a, b"}, {"model": "m", "access": "hr"}, {"credential": "sk-secret"}],
 )  # fmt: skip
 def test_a_selector_that_is_empty_or_unclear_is_refused(selector):
     with pytest.raises(RequestError) as raised:

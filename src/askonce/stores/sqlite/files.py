@@ -128,6 +128,7 @@ class Connection:
             db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
             db.execute("PRAGMA secure_delete = ON")
             db.execute("PRAGMA cache_size = -16384")
+            db.execute("PRAGMA temp_store = MEMORY")
             # Checkpoints sync the disk, so they belong to the routine work; this is only a backstop.
             db.execute("PRAGMA wal_autocheckpoint = 20000")
             db.execute("PRAGMA journal_size_limit = 16777216")
