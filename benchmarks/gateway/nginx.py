@@ -31,7 +31,10 @@ _ANSWERS = """
     rewrite ^/[abc](/.*) $1;
     location = /count { stub_status; }
     location = /nothing { internal; return 204; }
-    location /v1/ { mirror /nothing; try_files /by-id/$http_x_request_id.json $uri.$form =404; error_page 405 =200 /answers$uri; }
+    location /v1/ {
+      mirror /nothing; try_files /by-id/$http_x_request_id.json $uri.$form =404;
+      error_page 405 =200 /answers$uri;
+    }
     location /answers/ { internal; alias ./; }
 """
 _CACHE = """
