@@ -8,6 +8,15 @@ from askonce.library.session import Session
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.base import Runtime
 
+_CLOSING_SECONDS = 2
+
+
+class LoopRuntime(AsyncioRuntime):
+    async def drain(self) -> None:
+        """Let refreshes and lease releases end, so that none reopens a closed store."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
+
 
 class Loops:
     def __init__(self, make: Callable[[Runtime], Session]) -> None:
@@ -24,17 +33,19 @@ class Loops:
         for other, session in list(self._sessions.items()):
             if other.is_closed():
                 self._forget(other, session)
-        session, stopped = self._make(AsyncioRuntime()), asyncio.Event()
+        runtime, stopped = LoopRuntime(), asyncio.Event()
+        session = self._make(runtime)
         session.janitor.start()
-        self._keepers[session] = loop.create_task(self._keep(session, stopped)), stopped
+        self._keepers[session] = loop.create_task(self._keep(session, runtime, stopped)), stopped
         self._sessions[loop] = session
         return session
 
-    async def _keep(self, session: Session, stopped: asyncio.Event) -> None:
+    async def _keep(self, session: Session, runtime: LoopRuntime, stopped: asyncio.Event) -> None:
         """The end of the loop cancels this task, along with the janitor's."""
         try:
             await stopped.wait()
             await session.janitor.stop()
+            await runtime.drain()
         finally:
             self._forget(asyncio.get_running_loop(), session)
             await session.release()
