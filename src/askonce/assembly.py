@@ -42,4 +42,5 @@ class Assembly:
 
     async def close(self) -> None:
         await self.janitor.stop()
+        await self.runtime.drain()
         await self.store.close()

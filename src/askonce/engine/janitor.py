@@ -52,14 +52,16 @@ class Janitor:
     async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float, ended: Signal) -> None:
         # Soon at first, so that a short-lived program does its share.
         pause = min(seconds, _FIRST_PAUSE)
-        while not await self._stopped.wait(pause):
-            pause = seconds
-            try:
-                with self._engine.faults:
-                    await chore()
-            except Exception:
-                log.exception("routine work failed")
-        ended.set()
+        try:
+            while not await self._stopped.wait(pause):
+                pause = seconds
+                try:
+                    with self._engine.faults:
+                        await chore()
+                except Exception:
+                    log.exception("routine work failed")
+        finally:
+            ended.set()
 
     async def renew(self) -> None:
         engine = self._engine

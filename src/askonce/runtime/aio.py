@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 log = logging.getLogger("askonce")
 
+_DRAIN_SECONDS = 2
+
 
 class LoopSignal:
     def __init__(self) -> None:
@@ -52,6 +54,10 @@ class AsyncioRuntime:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             log.error("background work failed", exc_info=task.exception())
+
+    async def drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_DRAIN_SECONDS)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

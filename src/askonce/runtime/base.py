@@ -29,6 +29,9 @@ class Runtime(Protocol):
     def spawn(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
         """Run work that outlives its caller. Returns a call that cancels it, where that is possible."""
 
+    async def drain(self) -> None:
+        """Give spawned work a moment to end, before what it uses is closed."""
+
     async def sleep(self, seconds: float) -> None:
         """With 0, lets the other callers that are ready take their turn."""
 

@@ -46,6 +46,9 @@ class BlockingRuntime:
         threading.Thread(target=run, args=(work,), name="askonce", daemon=True).start()
         return lambda: None
 
+    async def drain(self) -> None:
+        """Leases are released inline here, and other work is left to its daemon thread."""
+
     async def sleep(self, seconds: float) -> None:
         if seconds > 0:
             time.sleep(seconds)
