@@ -1,12 +1,13 @@
 """How fast `askonce replay` runs the exact tier, and whether time and memory grow with the log.
 
-    python -m benchmarks.replay [--rows 20000 200000]
+    python -m benchmarks.replay [--rows 100000 1000000] [--repeats 0.5]
 
-Each row of the table is the command itself in a process of its own, start-up included. The rate is by CPU
-time, and stands beside that of a loop which only decodes the same lines with `json.loads`.
+Each row of the table is the command itself in a process of its own, start-up included. Its rate
+stands beside that of a loop which only decodes the same lines with `json.loads`.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -15,6 +16,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from askonce.insight.logs.reader import Log
+from askonce.insight.replay.running import Pass
+from askonce.settings.model import Settings
 
 REQUESTS_PER_SECOND = 20
 SYSTEM = "You answer questions for the customers of a bank. Be brief, and never guess. " * 3
@@ -55,39 +60,50 @@ def decoding_rate(path, rows):
     return rows / (time.process_time() - began)
 
 
+def exchange_rate(path):
+    """Without the shortcut for ordinary requests, on the first rows."""
+    played, began = Pass(Settings(), shortcut=False), time.process_time()
+    played.play(itertools.islice(Log(path), 10_000), lambda rows: None)
+    return played.tally.rows / (time.process_time() - began)
+
+
 def replay(path):
-    """The report, CPU seconds and the peak resident megabytes."""
-    command = [sys.executable, "-m", "askonce", "replay", str(path), "--json"]
+    """The report, wall and CPU seconds, and the peak resident megabytes of the larger process."""
+    command, began = [sys.executable, "-m", "askonce", "replay", str(path), "--json"], time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=path.parent) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("askonce replay failed")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return json.loads(output), usage.ru_utime + usage.ru_stime, megabytes
+    return json.loads(output), time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes
+
+
+def measure(path, rows, repeats):
+    write_log(path, rows, repeats)
+    report, seconds, cpu_seconds, megabytes = replay(path)
+    if report["rows"] != rows or abs(report["hit_rate_percent"] - 100 * repeats) > 10:
+        sys.exit(f"the replay did not see the log that was written: {report['results']}")
+    return (
+        f"| {rows:,} | {report['hit_rate_percent']:.0f}% | {rows / seconds:,.0f} | {rows / cpu_seconds:,.0f} "
+        f"| {rows / seconds / decoding_rate(path, rows):.0%} | {exchange_rate(path):,.0f} "
+        f"| {megabytes:.0f} | {report['storage']['peak_bytes'] / 2**20:.0f} |"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[150_000])
     parser.add_argument("--repeats", type=float, nargs="+", default=[0.9, 0.5, 0.0])
     arguments = parser.parse_args()
-    print("| Rows | Hit rate | Rows a second | Of bare JSON decoding | Peak memory, MB | Cache, MB |")
-    print("|---|---|---|---|---|---|", flush=True)
+    print(
+        "| Rows | Hit rate | Rows a second | Per CPU second | Of bare JSON decoding "
+        "| Whole exchange, rows a second | Peak memory, MB | Cache, MB |"
+    )
+    print("|---|---|---|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "log.jsonl")
-        for repeats in arguments.repeats:
-            for rows in arguments.rows:
-                write_log(path, rows, repeats)
-                report, seconds, megabytes = replay(path)
-                if report["rows"] != rows or abs(report["hit_rate_percent"] - 100 * repeats) > 10:
-                    sys.exit(f"the replay did not see the log that was written: {report['results']}")
-                rate, cache = rows / seconds, report["storage"]["peak_bytes"] / 2**20
-                print(
-                    f"| {rows:,} | {report['hit_rate_percent']:.0f}% | {rate:,.0f} "
-                    f"| {rate / decoding_rate(path, rows):.0%} | {megabytes:.0f} | {cache:.0f} |",
-                    flush=True,
-                )
+        for repeats, rows in itertools.product(arguments.repeats, arguments.rows):
+            print(measure(Path(folder, "log.jsonl"), rows, repeats), flush=True)
 
 
 if __name__ == "__main__":

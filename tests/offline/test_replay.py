@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import random
 import tracemalloc
 
@@ -141,6 +142,16 @@ def test_traffic_without_repeats_is_told_that_the_cache_would_not_pay(tmp_path):
     )
 
 
+def findings(log, rules, shortcut=True, two_cores=False):
+    played = Pass(settings_from({"defaults": rules}), Assumptions(lookup_seconds=0), shortcut)
+    played.play(log, lambda rows: None, two_cores)
+    report = msgspec.to_builtins(report_of(played, "log"))
+    # An entry's size depends on how its logged answer was framed.
+    for point in (report["storage"], *report["hit_rate_by_capacity"]):
+        point.update({name: None for name in point if "bytes" in name})
+    return report
+
+
 def mixed_traffic(seed):
     chance, now = random.Random(seed), 0
     for _ in range(500):
@@ -171,16 +182,16 @@ def mixed_traffic(seed):
 )
 def test_the_shortcut_and_the_whole_exchange_agree(tmp_path, seed, rules):
     log = Log(write_lines(tmp_path / "log.jsonl", mixed_traffic(seed)))
-    reports = []
-    for shortcut in (True, False):
-        played = Pass(settings_from({"defaults": rules}), Assumptions(lookup_seconds=0), shortcut)
-        played.play(log, lambda rows: None)
-        reports.append(msgspec.to_builtins(report_of(played, "log")))
-        # An entry's size depends on how its logged answer was framed.
-        for point in (reports[-1]["storage"], *reports[-1]["hit_rate_by_capacity"]):
-            point.update({name: None for name in point if "bytes" in name})
-    assert reports[0] == reports[1]
-    assert reports[0]["total"]["hits"] > 50 and len(reports[0]["miss_reasons"]) >= 3
+    report = findings(log, rules)
+    assert report == findings(log, rules, shortcut=False)
+    assert report["total"]["hits"] > 50 and len(report["miss_reasons"]) >= 3
+
+
+def test_a_second_process_changes_nothing(tmp_path):
+    lines = [*mixed_traffic(9), *[{"model": "e", "input": ["a", "b"], "time": START + 10**5}] * 2]
+    log = Log(write_lines(tmp_path / "log.jsonl", lines))
+    assert findings(log, {}, two_cores=True) == findings(log, {})
+    assert not multiprocessing.active_children()
 
 
 def test_sampled_curves_stay_near_the_exact_ones():

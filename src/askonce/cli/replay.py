@@ -1,6 +1,7 @@
 """`askonce replay`."""
 
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,10 +76,6 @@ def replay(
     with log_options.progress_bar("Replaying") as advance:
         played = play_log(rows, settings, assumed, lambda count: advance(count, rows.progress))
     report = report_of(played, log.name)
-    if as_json:
-        typer.echo(msgspec.json.format(msgspec.json.encode(report)))
-    else:
-        terminal.show(report, Console(highlight=False))
     if html is not None:
         from askonce.insight.replay.page import render
 
@@ -86,12 +83,18 @@ def replay(
             html.write_text(render(report), "utf-8")
         except OSError as error:
             raise AskonceError(f"{html} cannot be written: {error.strerror}") from error
+    if as_json:
+        typer.echo(msgspec.json.format(msgspec.json.encode(report)))
+    else:
+        terminal.show(report, Console(highlight=False))
 
 
 def _check_target(html: Path, *inputs: Path | None) -> None:
     """Before a long replay, not after it."""
     if html.is_dir() or not html.parent.is_dir():
         raise AskonceError(f"--html {html}: not a file in an existing folder")
+    if not os.access(html if html.exists() else html.parent, os.W_OK):
+        raise AskonceError(f"--html {html} cannot be written: permission denied")
     if any(one is not None and one.resolve() == html.resolve() for one in inputs):
         raise AskonceError(f"--html {html} would overwrite the input")
 

@@ -14,7 +14,10 @@ from askonce.protocols.base import Answer, Verdict
 BYTES_PER_TOKEN = 4
 
 
-def request_of(row: Row, extra: tuple[tuple[str, str], ...] = ()) -> Request:
+def request_of(row: Row, extra: tuple[tuple[str, str], ...] = (), as_logged: bool = False) -> Request:
+    """`as_logged` lets the log's name for the credential stand in for it."""
+    if as_logged and row.caller:
+        extra = (*extra, ("authorization", row.caller))
     path, _, query = row.path.partition("?")
     return Request("POST", path, query.encode(), _headers(row.headers, extra, row.reusable), row.body)
 

@@ -89,7 +89,7 @@ def _is_anthropic(request: _Request, document: bytes | None) -> bool:
     if request.system:
         return True
     if document is not None:
-        return bool(_response(document).type in ("message", "error"))
+        return b'"choices"' not in document and bool(_response(document).type in ("message", "error"))
     return str(request.model).startswith("claude") and all(
         turn.role in ("user", "assistant") for turn in _turns(request.messages)
     )

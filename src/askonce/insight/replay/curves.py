@@ -78,8 +78,10 @@ class Curves:
     def distinct(self) -> int:
         return min(self._requests, len(self._keys) * self.scale)
 
-    def hits_by_ttl(self) -> dict[float, int]:
-        return {ttl: self._hits(misses) for ttl, misses in zip(self._ttls, self._ttl_misses, strict=True)}
+    def hits_by_ttl(self, span: float = inf) -> dict[float, int]:
+        """Up to the first TTL that outlasts the span: the log can say nothing about longer ones."""
+        shown = bisect_left(self._ttls, span) + 1
+        return dict(zip(self._ttls[:shown], map(self._hits, self._ttl_misses), strict=False))
 
     def hits_by_capacity(self) -> dict[int, int]:
         """From the smallest capacity that the sample can resolve to the first that holds every key."""

@@ -8,7 +8,7 @@ from askonce.insight.plots import bar_plot, line_plot, percent
 from askonce.insight.replay import wording
 from askonce.insight.replay.report import Report
 
-_LABELLED_TTLS = (10, 60, 900, 6 * 3600, 7 * 86400)
+_LABELLED_TTLS = (10, 60, 300, 3600, 6 * 3600, 86400, 7 * 86400)
 
 
 def render(report: Report) -> str:
@@ -44,7 +44,7 @@ def _plots(report: Report) -> list[str]:
                 x_format=wording.duration,
                 y_format=percent,
                 log_x=True,
-                x_ticks=_LABELLED_TTLS,
+                x_ticks=[ttl for ttl in _LABELLED_TTLS if ttl <= report.hit_rate_by_ttl[-1].ttl_seconds],
                 mark=(report.ttl_seconds, "this replay"),
             )
         )

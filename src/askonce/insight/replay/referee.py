@@ -10,7 +10,7 @@ from math import sqrt
 import numpy as np
 
 from askonce.insight.replay.report import SemanticErrors
-from askonce.semantic.learning.claims import claims_of, clash
+from askonce.semantic.learning.claims import Clash, claims_of, clash
 from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies, Terms, terms_of
 
 _LINES_SHOWN = 20
@@ -19,14 +19,14 @@ _BY_CHANCE = 0.9
 """The quantile of the likeness of any two answers that still counts as chance."""
 _MOST_BY_CHANCE = 0.25
 _ALIKE = 0.25
-_NEARLY_A_COPY = 0.7
+_TERMS_OF_AN_EDIT = 4
 _Z = 1.96
 
 
 class Ruling(Enum):
     RIGHT = auto()
     DOUBTFUL = auto()
-    """The same subject in other words, with a figure, name or negation that only one of them has."""
+    """Only a little alike; or reworded, with a figure, name or negation that only one of them has."""
     WRONG = auto()
 
 
@@ -55,12 +55,14 @@ class Referee:
             return Ruling.RIGHT
         ours, theirs = terms_of(served), terms_of(logged)
         _, (one, other) = self._words.unit_rows([ours, theirs])
-        if max(float(one @ other), float(self._company(ours) @ self._company(theirs))) < _ALIKE:
-            return Ruling.WRONG
-        if not clash(claims_of([served]), claims_of([logged])):
-            return Ruling.RIGHT
-        shared = np.count_nonzero(one * other) / max(len(ours), len(theirs))
-        return Ruling.WRONG if shared >= _NEARLY_A_COPY else Ruling.DOUBTFUL
+        likeness = max(float(one @ other), float(self._company(ours) @ self._company(theirs)))
+        if likeness < _ALIKE:
+            return Ruling.WRONG if likeness < _ALIKE / 2 else Ruling.DOUBTFUL
+        conflict = clash(claims_of([served]), claims_of([logged]))
+        unshared = max(len(ours), len(theirs)) - np.count_nonzero(one * other)
+        if unshared <= _TERMS_OF_AN_EDIT and conflict:
+            return Ruling.WRONG if conflict is Clash.FACT else Ruling.DOUBTFUL
+        return Ruling.DOUBTFUL if conflict is Clash.FACT else Ruling.RIGHT
 
     def judge(self, served: str, logged: str, line: int) -> None:
         ruling = self.ruling(served, logged)

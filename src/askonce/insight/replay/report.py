@@ -17,7 +17,7 @@ class SemanticErrors(Struct, frozen=True):
     judged: int
     wrong: int
     doubtful: int
-    """Not counted as wrong: the same subject in other words, but not all their facts match."""
+    """Not counted as wrong: only a little alike, or reworded with facts that do not all match."""
     wrong_percent: float | None
     interval_percent: tuple[float, float] | None
     """95%, by Wilson's method."""

@@ -1,9 +1,10 @@
 """One pass of a log through the stage."""
 
 import gc
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from askonce.core.outcome import Outcome, Reason, Result
@@ -11,16 +12,19 @@ from askonce.exchange.plan import Plan
 from askonce.insight.logs.reader import Log
 from askonce.insight.logs.rows import Row
 from askonce.insight.logs.source import LogError
+from askonce.insight.replay.ahead import RARE_COLLECTIONS, prepare, prepare_aside
 from askonce.insight.replay.curves import Curves
 from askonce.insight.replay.order import LogClock, OutOfOrder, in_time_order
 from askonce.insight.replay.semantic import SemanticTrial
 from askonce.insight.replay.stage import Stage, rehearsed
 from askonce.insight.replay.tally import Tally
+from askonce.protocols.base import Verdict
 from askonce.runtime.blocking import run
 from askonce.settings.model import Settings
 from askonce.settings.prices import Price
 
 _CHUNK_ROWS, _CHUNK_BYTES = 256, 1024 * 1024
+_LONG_LOG_BYTES = 8 * 1024 * 1024
 _FORCED = frozenset({Reason.CREDENTIAL, Reason.INVALIDATED, Reason.NO_CACHE, Reason.MAX_AGE, Reason.FORM})
 
 
@@ -53,27 +57,32 @@ class Pass:
         self.sorted = False
         self.semantic = None if settings.semantic.mode == "off" else SemanticTrial(self.stage)
 
-    def play(self, rows: Iterable[Row], progress: Callable[[int], None]) -> None:
-        """Each step takes a chunk of rows at a time, which keeps its code in the processor's cache."""
-        for chunk in _chunks(rows, 1 if self.semantic else _CHUNK_ROWS):
-            began = time.perf_counter()
-            plans = list(map(self.stage.plan, chunk))
-            steps = list(map(self._step, chunk, plans))
-            self.lookup_seconds += time.perf_counter() - began
-            for row, plan, (outcome, now) in zip(chunk, plans, steps, strict=True):
-                self._count(row, plan, outcome, now)
-            self._count_extras()
-            progress(self.tally.rows)
+    def play(self, rows: Iterable[Row], progress: Callable[[int], None], two_cores: bool = False) -> None:
+        planner, chunks = self.stage.exchange.planner, _chunks(rows, 1 if self.semantic else _CHUNK_ROWS)
+        exact_only = self.shortcut and self.semantic is None
+        if two_cores and exact_only:
+            prepared = prepare_aside(planner, chunks)
+        else:
+            prepared = (prepare(planner, chunk, exact_only) for chunk in chunks)
+        with closing(prepared):
+            for chunk in prepared:
+                began = time.perf_counter()
+                steps = list(map(self._step, chunk.rows, chunk.plans, chunk.verdicts))
+                self.lookup_seconds += chunk.seconds + time.perf_counter() - began
+                for row, plan, (outcome, now) in zip(chunk.rows, chunk.plans, steps, strict=True):
+                    self._count(row, plan, outcome, now)
+                self._count_extras()
+                progress(self.tally.rows)
         self._note_peak()
 
-    def _step(self, row: Row, plan: Plan | None) -> tuple[Outcome, float]:
+    def _step(self, row: Row, plan: Plan | None, verdict: Verdict | None) -> tuple[Outcome, float]:
         self.clock.advance(row)
         now = self.clock.time
         if now >= self._tidy_at:
             self._note_peak()
             run(self.stage.store.tidy())
             self._tidy_at = now + 1
-        return self.stage.play(row, plan), now
+        return self.stage.play(row, plan, verdict), now
 
     def _count(self, row: Row, plan: Plan | None, outcome: Outcome, now: float) -> None:
         self.tally.add(outcome, row, now if self.clock.logged or self.assumed.rate else None)
@@ -131,8 +140,9 @@ def play_log(
 
 
 def _play(played: Pass, log: Log, rows: Iterable[Row], progress: Callable[[int], None]) -> Pass:
+    is_long = log.path.is_file() and log.path.stat().st_size > _LONG_LOG_BYTES
     try:
-        played.play(rows, progress)
+        played.play(rows, progress, two_cores=is_long and (os.cpu_count() or 1) > 1)
     finally:
         if played.semantic is not None:
             played.semantic.close()
@@ -142,9 +152,8 @@ def _play(played: Pass, log: Log, rows: Iterable[Row], progress: Callable[[int],
 
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
-    """Each collection walks the memos and the cache, which hold no garbage."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 20, 100)
+    gc.set_threshold(*RARE_COLLECTIONS)
     try:
         yield
     finally:

@@ -19,7 +19,7 @@ from askonce.exchange.stored import Stored, draft_of, unpack, view_of
 from askonce.insight.logs.answers import judged
 from askonce.insight.logs.rows import Row
 from askonce.insight.replay.script import Script
-from askonce.protocols.base import Answer
+from askonce.protocols.base import Answer, Verdict
 from askonce.protocols.registry import EMBEDDINGS
 from askonce.runtime.blocking import run
 from askonce.stores.memory import MemoryStore
@@ -35,7 +35,7 @@ class Shortcut:
         self._vouchers = engine.vouchers
         self._now = engine.runtime.now
 
-    def play(self, plan: Plan, row: Row) -> Outcome | None:
+    def play(self, plan: Plan, row: Row, verdict: Verdict | None) -> Outcome | None:
         """None, with nothing changed, for a request that needs the whole exchange."""
         if not _is_ordinary(plan, row):
             return None
@@ -43,22 +43,18 @@ class Shortcut:
         now = self._now()
         outcome = Outcome(Result.BYPASS, plan.bypass, plan.api.name, plan.reading.model)
         if plan.bypass is not None:
-            self._call(plan, row, outcome, now)
+            self._call(plan, row, verdict, outcome, now)
             return outcome
         ask = plan.asks[0]
         outcome.entry, entry = ask.key, self._store.peek(ask.key)
         outcome.reason = Reason.ABSENT if entry is None else self._objection(plan, ask, entry, now)
         if entry is not None and outcome.reason is None:
             self._store.touch(ask.key)
-            outcome.result, outcome.usage, outcome.age = (
-                Result.HIT,
-                entry.head.about.usage,
-                now - entry.head.started,
-            )
+            outcome.result, outcome.usage = Result.HIT, entry.head.about.usage
             return outcome
         outcome.result = Result.MISS
         ledger = self._store.books.current
-        if (answer := self._call(plan, row, outcome, now)) is not None:
+        if (answer := self._call(plan, row, verdict, outcome, now)) is not None:
             flight = Flight(ask, Look(ask.key, ledger, "", now), ledger, self._engine.runtime)
             entry = make_entry(flight, draft_of(plan, Stored(answer)), now, self._engine.runtime.random())
             if ledger is not self._store.books.current and not self._survives(entry):
@@ -88,9 +84,11 @@ class Shortcut:
     def _survives(self, entry: Entry) -> bool:
         return survives(entry.head, self._store.books.markers(entry.head.guards))
 
-    def _call(self, plan: Plan, row: Row, outcome: Outcome, now: float) -> Answer | None:
+    def _call(
+        self, plan: Plan, row: Row, verdict: Verdict | None, outcome: Outcome, now: float
+    ) -> Answer | None:
         """The answer, if it may be stored."""
-        verdict = judged(plan, row, self._script.response(plan))
+        verdict = verdict or judged(plan, row, self._script.response(plan))
         outcome.called, outcome.usage, answer = True, verdict.usage, verdict.answer
         self._vouchers.accepted.put(plan.voucher, now)
         if answer is not None and answer.model:

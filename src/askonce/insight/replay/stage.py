@@ -7,9 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from askonce.assembly import Assembly
-from askonce.core.errors import RequestError
 from askonce.core.outcome import Outcome
-from askonce.exchange.messages import Request, whole_body
+from askonce.exchange.messages import whole_body
 from askonce.exchange.plan import Plan
 from askonce.exchange.turn import Turn
 from askonce.insight.logs.answers import request_of
@@ -17,6 +16,7 @@ from askonce.insight.logs.rows import Row
 from askonce.insight.replay.order import LogClock
 from askonce.insight.replay.script import Script
 from askonce.insight.replay.shortcut import Shortcut
+from askonce.protocols.base import Verdict
 from askonce.runtime.blocking import BlockingRuntime, run
 from askonce.settings.limits import Limits
 from askonce.settings.model import DEFAULT_SERVICE, Settings
@@ -63,10 +63,6 @@ class _SerialRuntime(BlockingRuntime):
         return lambda: None
 
 
-def _request(row: Row) -> Request:
-    return request_of(row, (("authorization", row.caller),) if row.caller else ())
-
-
 class Stage:
     def __init__(self, settings: Settings, clock: LogClock, shortcut: bool = True) -> None:
         self.store = MemoryStore(settings.store, clock.now)
@@ -82,18 +78,15 @@ class Stage:
         self._outcome: Outcome
         self._shortcut = Shortcut(self.engine, self.store, self.script) if shortcut else None
 
-    def plan(self, row: Row) -> Plan | None:
-        """None for a request that the gateway would refuse."""
-        try:
-            return self.exchange.planner.plan(_request(row))[0]
-        except RequestError:
-            return None
-
-    def play(self, row: Row, plan: Plan | None) -> Outcome:
+    def play(self, row: Row, plan: Plan | None, verdict: Verdict | None) -> Outcome:
         self.script.row = row
-        if plan is not None and self._shortcut is not None and (outcome := self._shortcut.play(plan, row)):
+        if (
+            plan is not None
+            and self._shortcut is not None
+            and (outcome := self._shortcut.play(plan, row, verdict))
+        ):
             return outcome
-        run(whole_body(run(self.exchange.handle(_request(row), self.script))))
+        run(whole_body(run(self.exchange.handle(request_of(row, as_logged=True), self.script))))
         return self._outcome
 
     def _hear(self, outcome: Outcome, turn: Turn | None) -> None:

@@ -33,7 +33,7 @@ def report_of(played: Pass, name: str) -> Report:
     total = tally.tier(accounts, price_of)
     entry_bytes = round(store.added_bytes / max(store.added, 1))
     span = played.clock.span if played.clock.logged or played.assumed.rate else None
-    by_ttl = curves.hits_by_ttl() if span and curves.distinct else {}
+    by_ttl = curves.hits_by_ttl(max(span, settings.defaults.ttl)) if span and curves.distinct else {}
     by_capacity = curves.hits_by_capacity() if curves.distinct else {}
     spent = [tokens for key, tokens in tally.tokens.items() if key[0] == "spent"]
     prefix = Prefix(sum(t.prompt_where_cached_is_known for t in spent), sum(t.cached for t in spent))

@@ -58,7 +58,8 @@ def verdict(report: Report) -> str:
     return f"The cache would not pay in time: the mean latency goes {means}."
 
 
-def _tier(name: str, tier: Tier, about: str) -> tuple[str, ...]:
+def _tier(name: str, tier: Tier, estimated: bool) -> tuple[str, ...]:
+    about = "≈ " if estimated and tier.hits else ""
     tokens = [tier.prompt_tokens_saved, tier.completion_tokens_saved]
     at_least = "≥ " if tier.unpriced_hits and tier.money_saved is not None else about
     return (
@@ -70,7 +71,6 @@ def _tier(name: str, tier: Tier, about: str) -> tuple[str, ...]:
 
 def sections(report: Report) -> list[Section]:
     """All but the curves."""
-    about = "≈ " if report.tokens_estimated else ""
     tiers = {**report.tiers, "total": report.total} if len(report.tiers) > 1 else report.tiers
     reasons = {
         "bypass": report.bypass_reasons,
@@ -80,7 +80,7 @@ def sections(report: Report) -> list[Section]:
     found = [
         Section(
             "Savings",
-            [_tier(name, tier, about) for name, tier in tiers.items()],
+            [_tier(name, tier, report.tokens_estimated) for name, tier in tiers.items()],
             ("Tier", "Hits", "Hit rate", "Prompt tokens", "Output tokens", "Money"),
         ),
         Section("Semantic hits, judged by the logged answers", _errors(report)),
@@ -139,7 +139,7 @@ def _errors(report: Report) -> list[tuple[str, ...]]:
     if errors.wrong_lines:
         rows.append(("Wrong at lines", ", ".join(map(str, errors.wrong_lines[:6]))))
     if errors.doubtful:
-        rows.append(("Doubtful (reworded, not all facts match)", f"{errors.doubtful:,}"))
+        rows.append(("Doubtful, and not counted as wrong", f"{errors.doubtful:,}"))
         rows.append(("Doubtful at lines", ", ".join(map(str, errors.doubtful_lines[:6]))))
     return rows
 
