@@ -1,6 +1,7 @@
 const STAGES = { bypass: "bypassed", miss: "missed", unstored: "not stored" };
 const TONES = { up: "good", serving: "good", down: "bad", stopped: "bad" };
 const TOP_REASONS = 7;
+const TOP_FINDINGS = 4;
 
 const tokensOf = (account) => (account.prompt_tokens === null ? null : account.prompt_tokens + account.completion_tokens);
 const state = (word) => toned(TONES[word] ?? "warm", word);
@@ -148,11 +149,11 @@ function replicas({ prefix }) {
 function findings({ prefix }) {
   const all = prefix.flatMap((service) => service.diagnosis.findings).sort((a, b) => b.tokens_lost - a.tokens_lost);
   const told = (one) => [
-    el("p", {}, el("b", {}, `${one.cause} in ${one.place}`), one.character === null ? "" : `, character ${count(one.character)}`,
-      `: about ${brief(one.tokens_lost)} ${one.tier} tokens lost (${one.model})`),
+    el("p", {}, el("b", {}, `${one.place} (${one.cause})`), one.character === null ? "" : `, character ${count(one.character)}`,
+      `: costs ${one.model} about ${brief(one.tokens_lost)} tokens of ${one.tier} reuse`),
     el("small", {}, one.advice),
   ];
-  return [el("h3", {}, "Findings"), ...(all.length ? all.slice(0, 5).flatMap(told) : [note("None so far.")])];
+  return [el("h3", {}, "Findings"), ...(all.length ? all.slice(0, TOP_FINDINGS).flatMap(told) : [note("None so far.")])];
 }
 
 function store({ store: { entries, bytes, evictions, errors } }) {

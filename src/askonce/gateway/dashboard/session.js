@@ -34,14 +34,15 @@ function lock(why) {
   byId("token").focus();
 }
 
-async function refresh() {
+async function refresh({ routine } = {}) {
   const mine = ++latest;
   try {
     const stats = await call("stats");
     const audited = stats.semantic && stats.store.up ? await call("pairs") : [];
     if (mine !== latest) return;
     for (const [id, panel] of Object.entries(PANELS)) show(id, panel(stats));
-    show("pairs", pairs(audited));
+    // A row that moved under the pointer would get the mark meant for another.
+    if (!(routine && byId("pairs").matches(":hover"))) show("pairs", pairs(audited));
     const fleet = `${plural(stats.gateways, "gateway")}, ${plural(stats.workers, "worker")}`;
     announce("status", `${fleet} · counting for ${duration(stats.now - stats.since)} · updated ${clock(stats.now)}`);
     byId("door").hidden = true;
@@ -108,7 +109,7 @@ byId("door").addEventListener("submit", (event) => {
 byId("lock").addEventListener("click", () => lock(""));
 
 async function keepFresh() {
-  if (byId("door").hidden && !document.hidden) await refresh();
+  if (byId("door").hidden && !document.hidden) await refresh({ routine: true });
   setTimeout(keepFresh, REFRESH_MILLISECONDS);
 }
 

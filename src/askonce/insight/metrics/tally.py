@@ -22,7 +22,7 @@ class Tally(Struct):
         series[labels] = series.get(labels, 0) + amount
 
     def set(self, name: str, *labels: str, to: float) -> None:
-        self.values.setdefault(name, {})[labels] = to
+        self.values.setdefault(name, {})[labels] = float(to)
 
     def observe(self, name: str, *labels: str, values: Histogram) -> None:
         self.histograms.setdefault(name, {}).setdefault(labels, Histogram()).absorb(values)
