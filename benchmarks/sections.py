@@ -56,6 +56,10 @@ SECTIONS: dict[str, tuple[str, Measure]] = {
     "commands": _own(starting.commands),
     "entries": _own(entries.entries),
     "library": ("The library, beside other caches", _command("library")),
+    "error-budget": (
+        "The semantic error budget",
+        _command("semantic_budget", lambda _: ["--traffic", "steady"]),
+    ),
     "invalidation": ("Invalidation", _command("invalidation", lambda rig: ["--entries", rig.entries])),
     "one-call": ("Identical misses over four processes", _command("one_call")),
     "frozen-redis": ("A frozen Redis", _command("frozen_redis")),
@@ -63,5 +67,8 @@ SECTIONS: dict[str, tuple[str, Measure]] = {
         "Replaying a log",
         _command("replay", lambda rig: ["--repeats", 0.9, "--rows", rig.entries // 10, rig.entries]),
     ),
-    "prefix": ("Prefix routing", _command("prefix_routing", lambda _: ["--only", "decision"])),
+    "prefix": (
+        "Prefix routing",
+        _command("prefix_routing", lambda rig: [rig.trace.absolute()] if rig.trace else []),
+    ),
 }

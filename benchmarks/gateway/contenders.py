@@ -49,9 +49,8 @@ class Field:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self.upstream = rig.enter_context(nginx.upstream(rig.new_folder(), rig.load_core))
-        self.handler, self.proxy = (
-            Contender(rig, lambda k=kind: bare(rig, k, self.upstream.url)) for kind in ("handler", "proxy")
-        )
+        self.handler = Contender(rig, lambda: bare(rig, "handler", self.upstream.url))
+        self.proxy = Contender(rig, lambda: bare(rig, "proxy", self.upstream.url))
         self.litellm = Contender(rig, self._litellm, patience=3)
         self.nginx = Contender(
             rig,

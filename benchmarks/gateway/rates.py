@@ -1,12 +1,16 @@
 """The sections that wrk times."""
 
+from msgspec.structs import replace
+
 from benchmarks.gateway import nginx
 from benchmarks.gateway.contenders import LITELLM_STREAMS, Field
 from benchmarks.gateway.payloads import PATHS, load
 from benchmarks.gateway.trials import Trial, compare
 from benchmarks.harness.report import Row
 from benchmarks.harness.rig import Rig
+from benchmarks.harness.wrk import Order
 
+_ORDERS: dict[str, Order] = {"hit": "cycle", "miss": "fresh"}
 NO_MEMORY = ("--memory-mb", 0.001)
 """Smaller than one entry."""
 
@@ -52,7 +56,7 @@ def peers(rig: Rig) -> list[Row]:
     """Beside LiteLLM's proxy and nginx's cache"""
     field = Field(rig)
     gateway, plain, fresh = field.gateway(), load(count=32), load(order="fresh")
-    streamed = load(stream=True, count=8, model=LITELLM_STREAMS)
+    streamed = load(stream=True, count=2, model=LITELLM_STREAMS)
     trials = []
     for peer, contender, name, traffic, result, target in [
         ("LiteLLM", field.litellm, "hit", plain, "hit", 2),
@@ -61,6 +65,9 @@ def peers(rig: Rig) -> list[Row]:
         ("nginx", field.nginx, "miss", fresh, "miss", None),
     ]:
         theirs = Trial(f"{peer}, {name}", contender, traffic, result)
+        if traffic is streamed:
+            # One at a time fills LiteLLM's core; of 32 at once, none would end within a run.
+            theirs.load = replace(streamed, connections=1)
         trials += [theirs, Trial(f"askonce, {name}, beside {peer}", gateway, traffic, result, theirs, target)]
     # On its own, and last: LiteLLM's small cache would lose the entries of the rows above.
     theirs = Trial("LiteLLM, miss", field.litellm, fresh, "miss")
@@ -71,7 +78,7 @@ def peers(rig: Rig) -> list[Row]:
 def apis(rig: Rig) -> list[Row]:
     """Every API, plain and streamed"""
     field, trials = Field(rig), []
-    for result, order in (("hit", "cycle"), ("miss", "fresh")):
+    for result, order in _ORDERS.items():
         gateway, chat = field.gateway(), None
         for api in PATHS:
             for stream in (False, True)[: 1 if api == "embeddings" else 2]:
@@ -84,14 +91,14 @@ def apis(rig: Rig) -> list[Row]:
 def sizes(rig: Rig) -> list[Row]:
     """Requests of 1 KB to 1 MB"""
     field, trials = Field(rig), []
-    for name, contender, result, order in [
-        ("bare handler", field.handler, "hit", "cycle"),
-        ("hit", field.gateway(), "hit", "cycle"),
-        ("miss", field.gateway(), "miss", "fresh"),
+    for name, contender, result in [
+        ("bare handler", field.handler, "hit"),
+        ("hit", field.gateway(), "hit"),
+        ("miss", field.gateway(), "miss"),
     ]:
         smaller = None
         for kilobytes in (1, 10, 100, 1000):
-            traffic = load("chat", order, size=kilobytes * 1024, count=16)
+            traffic = load("chat", _ORDERS[result], size=kilobytes * 1024, count=16)
             smaller = Trial(f"{name}, {kilobytes} KB", contender, traffic, result, smaller, 0.1)
             trials.append(smaller)
     return compare(field, trials)

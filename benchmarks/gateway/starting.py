@@ -4,7 +4,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.gateway.contenders import Contender, Field
@@ -17,20 +17,12 @@ from benchmarks.harness.rig import Rig
 def start_up(rig: Rig) -> Iterator[Row]:
     """Start-up and idle memory"""
     field = Field(rig)
-    contenders: dict[str, tuple[Callable[[], Contender], int]] = {
-        "askonce": (field.gateway, rig.repeats),
-        "askonce on Redis": (lambda: field.gateway(redis=True), rig.repeats),
-        "LiteLLM": (lambda: field.litellm, 1),
-    }
-    for name, (make, times) in contenders.items():
+    for name, redis in (("embedded store", False), ("Redis", True)):
         if rig.wants(name):
-            seconds, megabytes = map(median, zip(*(_start(make()) for _ in range(times)), strict=True))
-            row: Row = {"Row": name, "Seconds until ready": seconds, "Resident MB": megabytes}
-            if name.startswith("askonce"):
-                row["Target"] = (
-                    f"under 1 s and 100 MB: {'met' if seconds < 1 and megabytes < 100 else 'MISSED'}"
-                )
-            yield row
+            starts = [_start(field.gateway(redis=redis)) for _ in range(rig.repeats)]
+            seconds, megabytes = map(median, zip(*starts, strict=True))
+            target = f"under 1 s and 100 MB: {'met' if seconds < 1 and megabytes < 100 else 'MISSED'}"
+            yield {"Row": name, "Seconds until ready": seconds, "Resident MB": megabytes, "Target": target}
 
 
 def _start(contender: Contender) -> tuple[float, float]:

@@ -121,11 +121,9 @@ def _row(trial: Trial) -> Row:
     }
     if other is not None and not other.failure:
         ratio = median(own / theirs for own, theirs in zip(rates, other.rates, strict=True))
-        row |= {
-            "Against": other.name,
-            "Rate ratio": ratio,
-            "CPU ratio": median(other.cpu) / median(trial.cpu),
-        }
+        thrift = median(other.cpu) / median(trial.cpu)
+        row |= {"Against": other.name, "Rate ratio": ratio, "CPU ratio": thrift}
         if trial.target is not None:
-            row["Target"] = f"{trial.target:.2g}: {'met' if ratio >= trial.target else 'MISSED'}"
+            # Both, since a reference that wrk cannot keep busy would flatter the rate ratio.
+            row["Target"] = f"{trial.target:.2g}: {'met' if min(ratio, thrift) >= trial.target else 'MISSED'}"
     return row

@@ -30,7 +30,11 @@ def environment(name: str, *requirements: str) -> Path:
         if not record.exists() or record.read_text() != wanted:
             print(f"installing {', '.join(requirements)} into {folder}", file=sys.stderr)
             uv = shutil.which("uv")
-            install = [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
+            install = (
+                [uv, "pip", "install", "--python", str(python)]
+                if uv
+                else [str(python), "-m", "pip", "install"]
+            )
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
             subprocess.run([*install, "--quiet", *requirements], check=True, stdout=sys.stderr)
             record.write_text(wanted)

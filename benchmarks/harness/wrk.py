@@ -27,6 +27,7 @@ class Load(Struct, frozen=True):
     """A shorter response cannot hold the answer."""
     order: Order = "cycle"
     count: int = 100
+    connections: int = CONNECTIONS
 
     def body(self, number: int) -> bytes:
         return self.template.replace(NUMBER, b"%010d" % number)
@@ -47,7 +48,7 @@ def run(url: str, load: Load, first: int, result_header: str, seconds: int, core
     with tempfile.NamedTemporaryFile() as template, pinned(cores):
         template.write(load.template)
         template.flush()
-        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "60s"]
+        command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout", "60s"]
         command += [f"-H{name}: {value}" for name, value in load.headers.items()]
         command += ["-s", str(Path(__file__).with_name("load.lua")), url + load.path, "--", template.name]
         command += [load.order, str(first), str(load.count), result_header, str(load.least)]

@@ -125,4 +125,4 @@ def render(path: str, body: dict[str, Any], asker: int, topic: int) -> bytes:
         return document
     answer = api.judge(document, Rules()).answer
     assert answer is not None
-    return answer.id.encode().join(api.render(answer, api.read(body, Rules()).form))
+    return answer.id.encode().join(api.render(answer, api.read(body, Rules()).form) or [])

@@ -48,7 +48,8 @@ class Findings(Struct):
 
 async def soak(plan: Plan, folder: Path) -> Findings:
     """Ends with the first whole round of faults by which the requests have been made."""
-    began, chance, samples, injected = time.monotonic(), random.Random(plan.seed), [], Counter[str]()
+    began, chance, injected = time.monotonic(), random.Random(plan.seed), Counter[str]()
+    samples: list[Sample] = []
     async with AsyncExitStack() as stack:
         model = await stack.enter_async_context(Model(chance))
         # In a thread, since a gateway calls the encoder as it starts.
@@ -94,8 +95,8 @@ async def _recover(traffic: Traffic, plan: Plan) -> None:
         traffic.requests,
         traffic.invalidations["acknowledged"],
     )
-    for gateway in (traffic.fleet.steady, traffic.fleet.victim):
-        await until(lambda g=gateway: traffic.hits[g] > hits[g] + 10, f"hits at {gateway.folder.name}")
+    gateways = traffic.fleet.steady, traffic.fleet.victim
+    await until(lambda: all(traffic.hits[one] > hits[one] + 10 for one in gateways), "hits at both gateways")
     await until(lambda: traffic.invalidations["acknowledged"] > acknowledged, "an invalidation to succeed")
     await until(lambda: traffic.requests > requests + plan.calm_requests, "the traffic to go on")
 
