@@ -13,7 +13,7 @@ from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime, run
 from askonce.stores import base
 from askonce.stores.redis import topology
-from tests.support.redis import Cluster, Redis, Sentinel, eventually
+from tests.support.redis import Cluster, Detour, Redis, Sentinel, eventually
 from tests.support.stores import entry, heads, redis_store
 
 
@@ -246,3 +246,19 @@ def test_a_forked_child_does_not_share_its_parents_connection(redis_server, name
     child.join()
     assert child.exitcode == 0
     assert answers.get() != parents == connection()
+
+
+async def test_the_waits_for_a_slow_server_add_up_to_one_timeout(redis_server, connect, waits):
+    with Detour(redis_server) as detour:
+        store, answered = connect(f"{detour.url}?timeout=1"), 0
+        await recovered(store.ledger)
+        waits.clear()
+        detour.delay = 0.4
+        for _ in range(10):
+            with suppress(StoreError):
+                await store.recall("absent")
+                answered += 1
+        assert answered <= 2
+        assert len(waits) == 1
+        detour.delay = 0
+        await recovered(store.ledger)

@@ -9,7 +9,7 @@ from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime
 from askonce.stores.redis.location import locate
 from tests.support.redis import Redis
-from tests.support.stores import entry, redis_store
+from tests.support.stores import entry, heads, redis_store
 
 
 @pytest.fixture(params=[AsyncioRuntime, BlockingRuntime])
@@ -81,9 +81,25 @@ async def test_a_url_that_does_not_fit_the_server_stops_the_start(
     assert "database" in await refusal(redis_server.url.replace("?", "/99?"), runtime)
     assert "'other'" in await refusal(redis_sentinel.url.replace("/main", "/other"), runtime)
     assert "replica" in await refusal(redis_sentinel.replica.url, runtime)
-    assert "redis+sentinel://" in await refusal(redis_sentinel.sentinel.url, runtime)
+    sentinel = redis_sentinel.sentinel
+    assert f"write rediss+sentinel://{sentinel.address}/main," in await refusal(sentinel.url, runtime)
+    assert "database 0" in await refusal(redis_cluster.nodes[0].url.replace("?", "/1?"), runtime)
+
+
+@pytest.mark.parametrize("up_at_start", [True, False])
+async def test_the_plain_url_of_any_member_reaches_the_whole_cluster(
+    redis_cluster, namespace, runtime, up_at_start
+):
+    entries = {f"key{number}": entry(f"key{number}", runtime.now()) for number in range(30)}
     for node in redis_cluster.nodes:
-        assert "redis+cluster://" in await refusal(node.url, runtime)
+        store = redis_store(node.url, runtime, namespace)
+        if up_at_start:
+            await store.verify()
+            assert len(await store.server.primaries()) == 3
+        assert await store.put(entries.values())
+        assert await store.get(list(entries)) == entries
+        assert (await heads(store)).keys() == entries.keys()
+        await store.close()
 
 
 async def test_another_format_stops_the_start_and_is_left_alone(redis_server, namespace, runtime):

@@ -7,9 +7,12 @@ a test that kills or freezes a server starts its own.
 import itertools
 import os
 import secrets
+import select
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import quote
@@ -276,3 +279,25 @@ def redis_cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with Cluster(folder, password="watchword", tls=certificate(folder)) as group:
         yield group
+
+
+class Detour(socketserver.ThreadingTCPServer):
+    """A way to a server on which each command is `delay` seconds late."""
+
+    daemon_threads = True
+
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), None)
+        self._target, self.delay = target, 0
+        self.url = f"redis://127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def finish_request(self, client, _):
+        with socket.create_connection(("127.0.0.1", self._target.port)) as server, suppress(OSError):
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                time.sleep(self.delay if source is client else 0)
+                (server if source is client else client).sendall(data)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()

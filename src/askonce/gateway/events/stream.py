@@ -32,7 +32,7 @@ class StreamConsumer:
         location = locate(url)
         # A connection of its own: no request waits on it, and a blocking read must hold up nothing else.
         self._server = Server(
-            replace(location, patience=location.patience + 5 * _BLOCK_SECONDS), engine.runtime
+            replace(location, patience=location.patience + 5 * _BLOCK_SECONDS, urgent=False), engine.runtime
         )
         self._engine = engine
         self._settings = settings

@@ -36,6 +36,8 @@ class Location:
     options: Mapping[str, Any] = field(repr=False)
     """For redis-py's connections to servers that hold data."""
     sentinel_options: Mapping[str, Any] = field(repr=False)
+    urgent: bool = True
+    """Requests wait on it, so a server that is slow counts as down."""
 
 
 def locate(url: str) -> Location:

@@ -9,8 +9,11 @@ import redis
 
 from askonce.core.errors import StoreError
 from askonce.runtime.base import Runtime
+from askonce.stores.redis.lag import Lag
 from askonce.stores.redis.location import Address, Location
 from askonce.stores.redis.wires import Command, open_wire
+
+_PROBE_PAUSE_SECONDS = 0.05
 
 
 class Silent(StoreError):
@@ -25,13 +28,17 @@ class Refused(StoreError):
     """The server answered a command with an error."""
 
 
+def _too_slow(address: Address) -> str:
+    return f"Redis at {address} does not answer in time (for a distant server, raise ?timeout= in its URL)"
+
+
 def explain(address: Address, error: Exception) -> StoreError:
     # Redis quotes the arguments of a command that it does not know, and they may be secret.
     said = str(error).partition(", with args")[0]
     code = getattr(error, "status_code", None) or ""
     said = said if said.startswith(code) else f"{code} {said}"
     if isinstance(error, redis.TimeoutError):
-        return Silent(f"Redis at {address} does not answer")
+        return Silent(_too_slow(address))
     if isinstance(error, redis.AuthenticationError):
         return Denied(f"Redis at {address} refuses the user name or password")
     if isinstance(error.__cause__ or error.__context__, ssl.SSLCertVerificationError):
@@ -44,18 +51,19 @@ class Node:
     """While the breaker is open, calls fail at once. Only a background probe waits for the server."""
 
     def __init__(
-        self, address: Address, location: Location, options: Mapping[str, Any], runtime: Runtime
+        self, address: Address, location: Location, options: Mapping[str, Any], lag: Lag, runtime: Runtime
     ) -> None:
         self.address = address
         self.suspected = False
         self._runtime = runtime
         options = {**options, **address._asdict()}
-        self._wire = open_wire(options, location.tls, location.patience, runtime.blocking)
+        self._lag = lag
+        self._wire = open_wire(options, location.tls, lag, runtime.blocking)
         self._closed = False
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
         if self.suspected:
-            raise StoreError(f"Redis at {self.address} does not answer")
+            raise StoreError(_too_slow(self.address))
         try:
             return await self._wire.exchange(commands)
         except (redis.RedisError, OSError, UnicodeError) as error:
@@ -80,12 +88,24 @@ class Node:
             # A prompt failure closes the breaker too: it holds nobody up.
             with suppress(redis.RedisError, OSError):
                 while not self._closed:
+                    self._lag.start_over()
                     with suppress(redis.TimeoutError):
-                        await self._wire.exchange([("PING",)])
-                        return
+                        if await self._is_prompt():
+                            return
+                    await self._runtime.sleep(_PROBE_PAUSE_SECONDS)
         finally:
+            self._lag.start_over()
             self.suspected = False
+
+    async def _is_prompt(self) -> bool:
+        # The first may have to connect.
+        await self._wire.exchange([("PING",)])
+        self._lag.start_over()
+        while self._lag.is_slow and not self._lag.owed and not self._closed:
+            await self._wire.exchange([("PING",)])
+        return not self._lag.is_slow
 
     async def close(self) -> None:
         self._closed = True
+        self._lag.start_over()
         await self._wire.close()

@@ -39,10 +39,17 @@ class Server:
     """Replies are as RESP2 gives them. Every failure is a StoreError; an error reply is a Refused."""
 
     def __init__(self, location: Location, runtime: Runtime) -> None:
-        self.location = location
         self._runtime = runtime
         self._process = os.getpid()
         self._topology = Topology(location, runtime)
+
+    @property
+    def location(self) -> Location:
+        return self._topology.location
+
+    def become_cluster(self) -> None:
+        if self.location.kind == "standalone":
+            self._topology.become_cluster()
 
     async def call(self, name: str, key: str, *arguments: Argument) -> Any:
         return await self.run((key, (name, key, *arguments)))
@@ -110,7 +117,8 @@ class Server:
         for _ in range(_MOST_DETOURS):
             if isinstance(reply, exceptions.NoScriptError):
                 command = ("EVAL", _SCRIPTS[command[1]], *command[2:])
-            elif isinstance(reply, exceptions.AskError) and self.location.kind == "cluster":
+            elif isinstance(reply, exceptions.AskError):
+                self.become_cluster()
                 preface = [] if isinstance(reply, exceptions.MovedError) else [("ASKING",)]
                 target = Address(reply.host or node.address.host, reply.port)
                 if not preface:

@@ -4,11 +4,13 @@ import math
 import time
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 
 from redis.crc import key_slot
 
 from askonce.core.errors import StoreError
 from askonce.runtime.base import Runtime, Signal
+from askonce.stores.redis.lag import Lag
 from askonce.stores.redis.location import Address, Location
 from askonce.stores.redis.node import Denied, Node, Refused
 
@@ -20,11 +22,12 @@ _SHARE_OF_PATIENCE = 0.1
 
 class Topology:
     def __init__(self, location: Location, runtime: Runtime) -> None:
-        self._location = location
+        self.location = location
         self._runtime = runtime
         self._nodes: dict[Address, Node] = {}
+        self._debts: dict[Lag, float] | None = {} if location.urgent else None
         self._sentinels = [
-            Node(seed, location, location.sentinel_options, runtime)
+            Node(seed, location, location.sentinel_options, Lag(location.patience, None), runtime)
             for seed in (location.seeds if location.kind == "sentinel" else ())
         ]
         self._ranges: list[tuple[int, Node]] = []
@@ -38,9 +41,16 @@ class Topology:
         self._failure = StoreError(f"Redis at {location.seeds[0]} does not answer")
 
     def node(self, address: Address) -> Node:
+        location = self.location
         return self._nodes.get(address) or self._nodes.setdefault(
-            address, Node(address, self._location, self._location.options, self._runtime)
+            address,
+            Node(address, location, location.options, Lag(location.patience, self._debts), self._runtime),
         )
+
+    def become_cluster(self) -> None:
+        """The one server that the URL names has turned out to be a member of a cluster."""
+        self.location = replace(self.location, kind="cluster")
+        self._trusted_seconds, self._surveyed = _TRUSTED_SECONDS["cluster"], -math.inf
 
     @property
     def primaries(self) -> list[Node]:
@@ -61,7 +71,7 @@ class Topology:
 
     async def doubt(self) -> None:
         """Look again. Callers wait for that briefly, and not at all once it has proved slow."""
-        if self._location.kind == "standalone":
+        if self.location.kind == "standalone":
             return
         survey = self._survey
         if survey is None:
@@ -69,7 +79,7 @@ class Topology:
                 return
             survey = self._survey = self._runtime.signal()
             self._runtime.spawn(self._run(survey))
-        grace = self._location.patience * (_SHARE_OF_PATIENCE if self._ranges else 1)
+        grace = self.location.patience * (_SHARE_OF_PATIENCE if self._ranges else 1)
         if not self._overdue and not await survey.wait(grace):
             self._overdue = True
 
@@ -84,14 +94,14 @@ class Topology:
 
     async def survey(self) -> None:
         """Ask one informant after another until one knows."""
-        if self._location.kind == "standalone":
+        if self.location.kind == "standalone":
             return None
         failures: list[StoreError] = []
         for informant in self._informants():
             try:
                 ranges = await (self._ask_sentinel if self._sentinels else self._ask_cluster)(informant)
             except Refused as error:
-                failures.append(Denied(f"{error}; is it part of a {self._location.kind} setup?"))
+                failures.append(Denied(f"{error}; is it part of a {self.location.kind} setup?"))
             except StoreError as error:
                 failures.append(error)
             else:
@@ -103,13 +113,13 @@ class Topology:
     def _informants(self) -> Sequence[Node]:
         if self._sentinels:
             return self._sentinels
-        nodes = [*self.primaries, *map(self.node, self._location.seeds)]
+        nodes = [*self.primaries, *map(self.node, self.location.seeds)]
         return list(dict.fromkeys(nodes))
 
     async def _ask_sentinel(self, sentinel: Node) -> list[tuple[int, Address]]:
-        primary = await sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._location.service)
+        primary = await sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.location.service)
         if primary is None:
-            raise Denied(f"the sentinel at {sentinel.address} does not know {self._location.service!r}")
+            raise Denied(f"the sentinel at {sentinel.address} does not know {self.location.service!r}")
         return [(0, Address(primary[0].decode(), int(primary[1])))]
 
     async def _ask_cluster(self, member: Node) -> list[tuple[int, Address]]:
@@ -123,7 +133,7 @@ class Topology:
         ]
 
     async def _drop_former_nodes(self) -> None:
-        current = {*self._location.seeds, *(node.address for node in self.primaries)}
+        current = {*self.location.seeds, *(node.address for node in self.primaries)}
         for address in self._nodes.keys() - current:
             if former := self._nodes.pop(address, None):
                 await former.close()

@@ -4,6 +4,7 @@ redis-py's own clients retry and rediscover inside a call, which leaves no bound
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -11,33 +12,38 @@ from typing import Any, Protocol
 import redis
 import redis.asyncio
 
+from askonce.stores.redis.lag import Lag
+
 Command = Sequence[str | bytes | int | float]
-_TICKS = 8
+_TICKS_WHEN_SLOW = 4
+_LONGEST_TICK = 5
 
 
 class Wire(Protocol):
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
-        """Error replies are returned. Raises redis.TimeoutError if the server falls silent."""
+        """Error replies are returned. Raises redis.TimeoutError if the server uses up its time."""
 
     async def close(self) -> None: ...
 
 
-def open_wire(options: Mapping[str, Any], tls: bool, patience: float, blocking: bool) -> Wire:
+def open_wire(options: Mapping[str, Any], tls: bool, lag: Lag, blocking: bool) -> Wire:
     # Text that is not valid Unicode is still a name that a user may ask about.
     common: dict[str, Any] = {**options, "encoding_errors": "surrogatepass"}
     common.update(protocol=2, driver_info=None, socket_keepalive=True)
     if blocking:
         kind = redis.SSLConnection if tls else redis.Connection
-        return ThreadWire(lambda: kind(**common, socket_timeout=patience, socket_connect_timeout=patience))
+        common.update(socket_timeout=lag.patience, socket_connect_timeout=lag.patience)
+        return ThreadWire(lambda: kind(**common), lag)
     loop_kind = redis.asyncio.SSLConnection if tls else redis.asyncio.Connection
-    return LoopWire(lambda: loop_kind(**common, socket_timeout=None, socket_connect_timeout=None), patience)
+    return LoopWire(lambda: loop_kind(**common, socket_timeout=None, socket_connect_timeout=None), lag)
 
 
 class ThreadWire:
     """One connection for each thread that is waiting."""
 
-    def __init__(self, connection: Callable[[], Any]) -> None:
+    def __init__(self, connection: Callable[[], Any], lag: Lag) -> None:
         self._connection = connection
+        self._lag = lag
         self._idle: list[Any] = []
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
@@ -47,7 +53,17 @@ class ThreadWire:
         return self._talk(self._connection(), commands)
 
     def _talk(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        lag, began = self._lag, time.monotonic()
+        owed, left = lag.owed, lag.left
         connection.send_packed_command(connection.pack_commands(commands))
+        # Asked of the socket, so that waiting for other threads is not held against the server.
+        if connection.can_read(lag.slow_seconds):
+            lag.quick()
+        elif connection.can_read(max(began + left - time.monotonic(), 0)):
+            lag.slow(owed + time.monotonic() - began)
+        else:
+            connection.disconnect()
+            raise redis.TimeoutError
         replies = []
         for _ in commands:
             try:
@@ -69,14 +85,19 @@ _Order = tuple[Sequence[Command], "asyncio.Future[list[Any]]"]
 class LoopWire:
     """One connection for a whole event loop. What arrives during a round trip shares the next."""
 
-    def __init__(self, connection: Callable[[], Any], patience: float) -> None:
+    def __init__(self, connection: Callable[[], Any], lag: Lag) -> None:
         self._new_connection = connection
-        self._tick = patience / _TICKS
+        self._lag = lag
+        self._tick = lag.slow_seconds / _TICKS_WHEN_SLOW
         self._loop: asyncio.AbstractEventLoop | None = None
         self._connection: Any = None
         self._orders: list[_Order] = []
         self._courier: asyncio.Task[None] | None = None
-        self._silent_ticks = 0
+        self._left = self._ticked = 0.0
+        self._ticks = 0
+        """Since the last reply."""
+        self._idle_ticks = 0
+        """Ticks that came on time while a reply was due: this process was free to hear it."""
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
         loop = asyncio.get_running_loop()
@@ -93,8 +114,7 @@ class LoopWire:
         failure: Exception = redis.ConnectionError("the connection was closed")
         try:
             async with asyncio.timeout(None) as limit:
-                self._silent_ticks = -1
-                self._watch(limit)
+                self._watchdog = asyncio.get_running_loop().call_later(self._tick, self._watch, limit)
                 while self._orders:
                     sent, self._orders = self._orders, []
                     await self._round_trip(sent)
@@ -111,21 +131,30 @@ class LoopWire:
 
     def _watch(self, limit: asyncio.Timeout) -> None:
         # Silence is counted in ticks, so that a stall of this very process is not held against the server.
-        self._silent_ticks += 1
-        if self._silent_ticks < _TICKS:
+        last, self._ticked = self._ticked, time.monotonic()
+        self._left -= min(self._ticked - last, _LONGEST_TICK * self._tick)
+        self._idle_ticks += self._ticked - last < 2 * self._tick
+        self._ticks += 1
+        if self._left > 0 or self._ticks <= _TICKS_WHEN_SLOW:
             self._watchdog = asyncio.get_running_loop().call_later(self._tick, self._watch, limit)
         else:
             limit.reschedule(0)
 
     async def _round_trip(self, orders: list[_Order]) -> None:
         commands = [command for order, _ in orders for command in order]
-        was_idle = self._connection.is_connected
+        was_idle, lag = self._connection.is_connected, self._lag
+        began = self._ticked = time.monotonic()
+        owed, self._left, self._ticks, self._idle_ticks = lag.owed, lag.left, 0, 0
         try:
             answers = await self._talk(commands)
         except redis.ConnectionError:
             if not was_idle:
                 raise
             answers = await self._talk(commands)
+        if self._idle_ticks < _TICKS_WHEN_SLOW:
+            lag.quick()
+        else:
+            lag.slow(owed + min(time.monotonic() - began, 2 * self._tick * self._idle_ticks))
         start = 0
         for order, replies in orders:
             if not replies.done():
@@ -141,7 +170,7 @@ class LoopWire:
                 replies.append(await connection.read_response())
             except redis.ResponseError as error:
                 replies.append(error)
-            self._silent_ticks = 0
+            self._ticks = 0
         return replies
 
     async def close(self) -> None:
