@@ -12,6 +12,9 @@ from tests.support.browser import FLAGS, chromium
 from tests.support.gateways import TOKEN, chat, verdict
 
 MARKUP = "<img src=x onerror=alert(1)>"
+MARK_ALL_WRONG = """async () => {
+  for (const pair of await call("pairs")) await call("pairs", { pair: pair.id, wrong: true });
+}"""
 expect.set_options(timeout=60_000)
 
 
@@ -50,6 +53,9 @@ async def test_an_operator_signs_in_reads_and_invalidates(start):
         await expect(page.locator("#figures")).to_contain_text("Money savedunknown")
         await expect(page.locator("#reasons")).to_contain_text("--reuse-sampled")
         await expect(page.locator("#alerts")).to_contain_text(MARKUP)
+        pair = dict.fromkeys(("question", "answer", "offered_question", "offered_answer", "id"), MARKUP)
+        shown = await page.evaluate("pair => (show('pairs', pairs([pair])), byId('pairs').innerText)", pair)
+        assert shown.count(MARKUP) == 4
         assert (await page.locator("img").count(), await page.locator("svg").count()) == (0, 2)
 
         await page.fill("#value", "doc:1")
@@ -106,6 +112,10 @@ async def test_the_demo_shows_semantic_hits_and_leaves_a_dashboard_with_pairs_to
             wrong = page.locator(f'[data-pair="{pair}"]', has_text="Wrong")
             await wrong.click()
             await expect(wrong).to_have_attribute("aria-pressed", "true")
+
+            await page.evaluate(MARK_ALL_WRONG)
+            await expect(page.locator("#alerts")).to_contain_text("The semantic tier serves nothing")
+            await expect(page.locator("#reasons")).to_contain_text("red-line")
     finally:
         demo.send_signal(signal.SIGINT)
         assert await demo.wait() == 0

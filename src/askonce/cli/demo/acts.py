@@ -93,7 +93,7 @@ async def prefixes(stage: Stage) -> None:
 
 
 async def paraphrases(stage: Stage, tier: "SemanticTier") -> None:
-    stage.model.seconds = 0.002
+    stage.model.seconds = 0.002  # hurried, or the lessons would take a minute
     lessons = random.Random(0).sample(QUESTIONS, len(QUESTIONS))
     remark(
         f"It serves only once its misses show that under {ERROR_BUDGET:.0%} of its answers would be wrong."

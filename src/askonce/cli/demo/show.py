@@ -12,13 +12,15 @@ from msgspec.structs import replace
 
 from askonce.cli.demo import acts
 from askonce.cli.demo.encoder import fetch
-from askonce.cli.demo.script import QUESTIONS
-from askonce.cli.demo.stage import ENCODER, Stage, set_stage
+from askonce.cli.demo.script import QUESTIONS, TOPICS
+from askonce.cli.demo.stage import ENCODER, SYSTEM, Stage, set_stage
 from askonce.gateway.operations.tiers import semantic_of
 from askonce.gateway.semantic import semantic_tier
 from askonce.settings.audit import AuditSettings
 
-_CUSTOMERS = 4
+_CUSTOMERS = 6
+_WORDINGS = [wording for topic in TOPICS for wording in topic.wordings]
+_ENDINGS = ("Thanks.", "Thank you!", "Please.", "Many thanks.")
 
 
 async def run(port: int, download_seconds: float | None, dashboard: bool) -> None:
@@ -63,15 +65,13 @@ async def _semantic(stage: Stage, stack: AsyncExitStack, seconds: float | None) 
 
 
 async def _customer(stage: Stage) -> None:
-    """Mostly common questions; now and then a sampled one, or a prompt spoilt by a request id."""
+    """Mostly the common questions; now and then a sampled one, or a prompt spoilt by a request id."""
     while True:
-        chance, question = random.random(), random.choice(QUESTIONS)
+        chance, question = random.random(), QUESTIONS[int(random.random() ** 4 * len(QUESTIONS))]
         if chance < 0.03:
-            await stage.ask(
-                question, system=f"Request {secrets.token_hex(8)}. {acts.handbook('sales')[:5000]}"
-            )
-        elif chance < 0.2:
-            await stage.ask(f"{random.choice(('Hi!', 'Hey!', 'Hello,', 'Hi there,'))} {question}")
+            await stage.ask(question, system=f"Request {secrets.token_hex(8)}. {SYSTEM}")
+        elif chance < 0.1:
+            await stage.ask(f"{random.choice(_WORDINGS)} {random.choice(_ENDINGS)}")
         else:
-            await stage.ask(question, temperature=0.8 * (chance < 0.25))
+            await stage.ask(question, temperature=0.8 * (chance < 0.14))
         await asyncio.sleep(random.expovariate(6))

@@ -35,7 +35,7 @@ input = 2.5
 output = 10
 cached = 0.25
 """
-_SYSTEM = "You answer the customers of a small online shop. Be brief and polite. " * 12
+SYSTEM = "You answer the customers of a small online shop. Be brief and polite. " * 12
 
 
 class Heard(NamedTuple):
@@ -56,7 +56,7 @@ class Stage:
         self._http = http
 
     async def ask(
-        self, question: str, *, system: str = _SYSTEM, temperature: float = 0, depends: str = ""
+        self, question: str, *, system: str = SYSTEM, temperature: float = 0, depends: str = ""
     ) -> Heard:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
         body = {"model": "scripted", "temperature": temperature, "messages": messages}

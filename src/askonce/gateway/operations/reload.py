@@ -44,6 +44,9 @@ class Reloader:
         self._gateway.admin.add("POST", "reload", self._reload_now)
         if self._file is not None:
             self._gateway.assembly.janitor.repeat(self.look, _LOOK_SECONDS)
+            # A worker that replaces another begins with the settings of the gateway's start.
+            if self._gateway.settings.workers > 1:
+                self._reload()
 
     async def look(self) -> None:
         """Waits until the content has stood still: half a file can be valid, and lack its `[callers]`."""
