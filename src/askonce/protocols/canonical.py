@@ -51,16 +51,14 @@ _decode_whole = msgspec.json.Decoder(float_hook=lambda text: _whole(float(text))
 def _arrange(value: Json, shape: Shape) -> Json:
     arranged = {}
     for name in sorted(value):
-        inner = shape.get(name)
-        if inner is EXEMPT:
-            continue
         field = value[name]
-        kind = type(field)
-        if kind is float:
-            field = _whole(field)
-        elif kind is type(inner) and inner is not None:
-            field = _arrange(field, inner) if kind is dict else _arrange_each(field, inner[0])
-        arranged[name] = field
+        if name in shape:
+            inner = shape[name]
+            if inner is EXEMPT:
+                continue
+            if type(field) is type(inner):
+                field = _arrange(field, inner) if type(field) is dict else _arrange_each(field, inner[0])
+        arranged[name] = _whole(field) if type(field) is float else field
     return arranged
 
 
@@ -68,9 +66,15 @@ def _arrange_each(items: list[Any], shape: Shape) -> list[Any]:
     arranged = []
     for item in items:
         if type(item) is dict:
-            # Long histories are nearly all plain messages.
-            if len(item) == 2 and "role" in item and type(content := item.get("content")) is str:
+            # Long histories are nearly all plain messages and pieces of text.
+            if len(item) != 2:
+                item = _arrange(item, shape)
+            elif "role" in item and "content" in item:
+                if type(content := item["content"]) is list and "content" in shape:
+                    content = _arrange_each(content, shape["content"][0])
                 item = {"content": content, "role": item["role"]}
+            elif "type" in item and "text" in item:
+                item = {"text": item["text"], "type": item["type"]}
             else:
                 item = _arrange(item, shape)
         arranged.append(item)

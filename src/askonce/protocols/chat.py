@@ -23,6 +23,7 @@ class Chat(ChoicesApi):
     chunk_object = "chat.completion.chunk"
     id_prefix = "chatcmpl-"
     said = "delta"
+    text_fields = (*_TEXTS, "arguments")
 
     def bypass(self, body: Json, rules: Rules) -> Reason | None:
         if reuse.is_zero(body.get("max_tokens")) or reuse.is_zero(body.get("max_completion_tokens")):
@@ -78,9 +79,12 @@ class Chat(ChoicesApi):
             deltas.append(thoughts)
         return [{**blank, "delta": delta} for delta in deltas]
 
-    def text_place(self, choice: Json) -> tuple[Json, str] | None:
+    def said_place(self, choice: Json) -> tuple[Json, str] | None:
         delta = choice.get("delta") or {}
-        names = [name for name, value in delta.items() if value is not None]
+        # Some servers repeat the role with every piece.
+        names = [name for name, value in delta.items() if value is not None and name != "role"]
+        if names == ["tool_calls"]:
+            return _arguments_place(delta["tool_calls"])
         if len(names) == 1 and names[0] in _TEXTS and type(delta[names[0]]) is str:
             return delta, names[0]
         return None
@@ -99,6 +103,13 @@ def _ending(choice: Json) -> Ending:
         stop = Reason.REFUSAL
     content = message.get("content")
     return Ending(stop, content if type(content) is str else "", [call.get("name", "") for call in calls])
+
+
+def _arguments_place(calls: object) -> tuple[Json, str] | None:
+    match calls:
+        case [{"index": int(), "function": dict({"arguments": str()}) as function, **others}]:
+            return None if others or len(function) > 1 else (function, "arguments")
+    return None
 
 
 def _fold_call(fold: Fold, calls: dict[object, Json], piece: Json) -> None:

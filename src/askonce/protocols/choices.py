@@ -9,7 +9,7 @@ from askonce.protocols import ids, sse
 from askonce.protocols.base import Answer, Form, Json
 from askonce.protocols.canonical import encode
 from askonce.protocols.common import GeneratingApi
-from askonce.protocols.folding import PADDING, Fold, join_deltas
+from askonce.protocols.folding import PADDING, Fold
 from askonce.protocols.judging import decode
 
 _DONE = b"[DONE]"
@@ -59,7 +59,7 @@ class ChoicesApi(GeneratingApi):
         """Take what was said out of the choice, as one piece and as the empty one that follows it."""
 
     @abstractmethod
-    def text_place(self, choice: Json) -> tuple[Json, str] | None: ...
+    def said_place(self, choice: Json) -> tuple[Json, str] | None: ...
 
     def is_terminal(self, data: bytes) -> bool:
         return data.startswith(_DONE)
@@ -139,17 +139,14 @@ class ChoicesApi(GeneratingApi):
     def opening(self, blank: Json, said: Any) -> list[Json]:
         return []
 
-    def condense(self, events: list[Json]) -> list[Json]:
-        def place_of(chunk: Json) -> tuple[Json, str] | None:
-            choices = chunk.get("choices")
-            if not choices or len(choices) != 1 or chunk.get("usage"):
-                return None
-            # Anything else beside the text, such as token ids, belongs to this one piece.
-            if any(value for name, value in choices[0].items() if name not in ("index", self.said)):
-                return None
-            return self.text_place(choices[0])
-
-        return join_deltas(events, place_of)
+    def text_place(self, event: Json) -> tuple[Json, str] | None:
+        choices = event.get("choices")
+        if not choices or len(choices) != 1 or event.get("usage"):
+            return None
+        # Anything else beside the text, such as token ids, belongs to this one piece.
+        if any(value for name, value in choices[0].items() if name not in ("index", self.said)):
+            return None
+        return self.said_place(choices[0])
 
     def composed(self, choice: Json, model: str, usage: Usage) -> bytes:
         prompt, completion = usage.prompt or 0, usage.completion or 0

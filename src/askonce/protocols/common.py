@@ -1,6 +1,7 @@
 """The steps that every API takes alike; each API's own file fills in its shapes."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import ClassVar
 
 import msgspec
@@ -9,8 +10,9 @@ from askonce.core.outcome import Reason, Usage
 from askonce.protocols import canonical, ids, reuse, sse
 from askonce.protocols.base import PLAIN, Answer, Form, Json, Question, Reading, Verdict
 from askonce.protocols.canonical import Shape, encode
-from askonce.protocols.folding import Fold
+from askonce.protocols.folding import Fold, join_deltas
 from askonce.protocols.judging import UNREADABLE, Ending, decode, flaw_of, openai_usage
+from askonce.protocols.runs import Runs
 from askonce.settings.rules import Rules
 
 decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -61,6 +63,9 @@ class GeneratingApi(DocumentApi):
     """An API whose answers are sampled and can be streamed."""
 
     terminal_words: ClassVar[tuple[bytes, ...]]
+    text_fields: ClassVar[tuple[str, ...]]
+    """Every name that `text_place` may give."""
+    numbers_events: ClassVar[bool] = False
 
     @abstractmethod
     def bypass(self, body: Json, rules: Rules) -> Reason | None: ...
@@ -79,12 +84,19 @@ class GeneratingApi(DocumentApi):
     def unfold(self, document: Json, form: Form) -> list[Json] | None: ...
 
     @abstractmethod
-    def condense(self, events: list[Json]) -> list[Json]:
-        """The same events with their deltas joined."""
+    def text_place(self, event: Json) -> tuple[Json, str] | None:
+        """The object and field that hold an event's piece of text, if that is all that the event adds."""
 
     @abstractmethod
     def id_holder(self, event: Json) -> Json | None:
         """The object in this event whose `id` is the response's."""
+
+    def condense(self, events: list[Json]) -> list[Json]:
+        return join_deltas(events, self.text_place)
+
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(self.text_fields, self.numbers_events, self.text_place)
 
     def frame(self, events: list[Json]) -> bytes:
         return sse.write(sse.Event(event["type"].encode(), encode(event)) for event in events)
@@ -194,18 +206,15 @@ class GeneratingApi(DocumentApi):
         return None if others or first.tools else first.text or None
 
 
-class StreamFolder:
+class StreamFolder(sse.Reader):
     def __init__(self, api: GeneratingApi, form: Form) -> None:
+        super().__init__(api.terminal_words, api.is_terminal, api.runs.join)
         self._api = api
         self._form = form
-        self._reader = sse.Reader(api.terminal_words, api.is_terminal)
-
-    def feed(self, chunk: bytes) -> bool:
-        return self._reader.feed(chunk)
 
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
-        events = self._reader.events()
-        return self._api.judge_stream(events, self._reader.finished, self._form, rules, limit)
+        events = self.events()
+        return self._api.judge_stream(events, self.finished, self._form, rules, limit)
 
 
 class _Typed(msgspec.Struct):

@@ -18,6 +18,7 @@ class Completions(ChoicesApi):
     document_object = chunk_object = "text_completion"
     id_prefix = "cmpl-"
     said = "text"
+    text_fields = ("text",)
 
     def bypass(self, body: Json, rules: Rules) -> Reason | None:
         # With `echo`, asking for no tokens scores the prompt.
@@ -32,7 +33,7 @@ class Completions(ChoicesApi):
     def unfold_said(self, choice: Json) -> tuple[str, str]:
         return choice.pop("text"), ""
 
-    def text_place(self, choice: Json) -> tuple[Json, str] | None:
+    def said_place(self, choice: Json) -> tuple[Json, str] | None:
         return (choice, "text") if type(choice.get("text")) is str else None
 
     def compose(self, text: str, model: str, usage: Usage) -> bytes:

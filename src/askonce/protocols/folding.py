@@ -8,6 +8,7 @@ from askonce.protocols.base import Json
 
 PADDING = "obfuscation"
 """Random characters that hide the length of a delta; no part of the answer."""
+SEQUENCE = "sequence_number"
 
 
 class Fold(Struct):
@@ -20,7 +21,6 @@ class Fold(Struct):
 
 
 TextPlace = Callable[[Json], tuple[Json, str] | None]
-"""The object and field that hold an event's piece of text, if that is all that the event adds."""
 
 
 def join_deltas(events: list[Json], place_of: TextPlace) -> list[Json]:

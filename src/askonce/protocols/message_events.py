@@ -7,7 +7,7 @@ from askonce.protocols.canonical import encode
 from askonce.protocols.folding import Fold
 from askonce.protocols.judging import UNREADABLE, decode
 
-_PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 _RUNNING_COUNTS = (
     "input_tokens",
@@ -61,7 +61,7 @@ def fold(events: list[Json]) -> Fold:
 def _fold_delta(folded: Fold, block: Json, pieces: dict[str, list[str]], delta: Json) -> None:
     kind = delta["type"]
     folded.whole &= len(delta) == 2
-    if name := _PIECES.get(kind):
+    if name := PIECES.get(kind):
         pieces.setdefault(name, []).append(delta[name])
     elif kind == "signature_delta":
         block["signature"] = delta["signature"]
@@ -131,5 +131,5 @@ def _unfold_block(block: Json) -> tuple[Json, list[Json]]:
 def text_place(event: Json) -> tuple[Json, str] | None:
     if event["type"] != "content_block_delta" or len(event) != 3 or len(delta := event["delta"]) != 2:
         return None
-    name = _PIECES.get(delta["type"])
+    name = PIECES.get(delta["type"])
     return (delta, name) if name else None

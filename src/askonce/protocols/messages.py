@@ -5,7 +5,7 @@ from askonce.protocols import ids, message_events, reuse, shapes
 from askonce.protocols.base import Form, Json, Question
 from askonce.protocols.canonical import encode
 from askonce.protocols.common import GeneratingApi, is_typed, printable
-from askonce.protocols.folding import Fold, join_deltas
+from askonce.protocols.folding import Fold
 from askonce.protocols.judging import Ending, count
 from askonce.protocols.question import last_question
 from askonce.settings.rules import Rules
@@ -34,6 +34,7 @@ class Messages(GeneratingApi):
     path = "/messages"
     shape = shapes.MESSAGES
     terminal_words = (b"message_stop",)
+    text_fields = tuple(message_events.PIECES.values())
 
     def bypass(self, body: Json, rules: Rules) -> Reason | None:
         if reuse.is_zero(body.get("max_tokens")):
@@ -77,7 +78,10 @@ class Messages(GeneratingApi):
         return message_events.unfold(document)
 
     def condense(self, events: list[Json]) -> list[Json]:
-        return join_deltas([event for event in events if event["type"] != "ping"], message_events.text_place)
+        return super().condense([event for event in events if event["type"] != "ping"])
+
+    def text_place(self, event: Json) -> tuple[Json, str] | None:
+        return message_events.text_place(event)
 
     def id_holder(self, event: Json) -> Json | None:
         return event["message"] if event["type"] == "message_start" else None

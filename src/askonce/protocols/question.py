@@ -3,9 +3,7 @@
 from typing import Any
 
 from askonce.protocols.base import Json, Question
-from askonce.protocols.reuse import field
-
-_TEXT_PARTS = ("text", "input_text")
+from askonce.protocols.reuse import TEXT_PARTS, field
 
 
 def last_question(body: Json, history: str) -> Question | None:
@@ -34,7 +32,7 @@ def last_question(body: Json, history: str) -> Question | None:
 
 
 def _is_text(part: Json) -> bool:
-    return part.get("type") in _TEXT_PARTS and type(part.get("text")) is str
+    return part.get("type") in TEXT_PARTS and type(part.get("text")) is str
 
 
 def _is_tool_result(item: object) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from askonce.protocols.base import Json
-from askonce.protocols.folding import PADDING, Fold, join_deltas
+from askonce.protocols.folding import PADDING, SEQUENCE, Fold, join_deltas
 
 _TEXTS = {"output_text": "text", "refusal": "refusal", "reasoning_text": "text"}
 _CALL_INPUTS = {
@@ -29,7 +29,7 @@ _KNOWN_EVENTS = frozenset(
 ) | {"keepalive"}
 _KNOWN_FIELDS = frozenset(
     {
-        *("type", "sequence_number", "response", "item", "part", "annotation", "name", "logprobs", PADDING),
+        *("type", SEQUENCE, "response", "item", "part", "annotation", "name", "logprobs", PADDING),
         *("item_id", "output_index", "content_index", "summary_index", "annotation_index", "response_id"),
         *("delta", "text", "refusal", "arguments", "input"),
     }
@@ -56,14 +56,14 @@ def fold(events: list[Json]) -> Fold:
 
 
 def condense(events: list[Json]) -> list[Json]:
-    numbered = "sequence_number" in events[0]
+    numbered = SEQUENCE in events[0]
     for event in events:
-        event.pop("sequence_number", None)
-    joined = join_deltas(events, _text_place)
+        event.pop(SEQUENCE, None)
+    joined = join_deltas(events, text_place)
     return _numbered(joined) if numbered else joined
 
 
-def _text_place(event: Json) -> tuple[Json, str] | None:
+def text_place(event: Json) -> tuple[Json, str] | None:
     known = event["type"] in _KNOWN_EVENTS and _KNOWN_FIELDS.issuperset(event)
     return (
         (event, "delta") if known and type(event.get("delta")) is str and not event.get("logprobs") else None
@@ -71,7 +71,7 @@ def _text_place(event: Json) -> tuple[Json, str] | None:
 
 
 def _numbered(events: list[Json]) -> list[Json]:
-    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+    return [{**event, SEQUENCE: number} for number, event in enumerate(events)]
 
 
 def unfold(response: Json) -> list[Json]:

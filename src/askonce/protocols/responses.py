@@ -24,6 +24,8 @@ class Responses(GeneratingApi):
     path = "/responses"
     shape = shapes.RESPONSES
     terminal_words = (b"response.completed", b"response.incomplete", b"response.failed")
+    text_fields = ("delta",)
+    numbers_events = True
 
     def bypass(self, body: Json, rules: Rules) -> Reason | None:
         items = reuse.structured(body.get("input"))
@@ -77,6 +79,9 @@ class Responses(GeneratingApi):
 
     def condense(self, events: list[Json]) -> list[Json]:
         return response_events.condense(events)
+
+    def text_place(self, event: Json) -> tuple[Json, str] | None:
+        return response_events.text_place(event)
 
     def id_holder(self, event: Json) -> Json | None:
         return response if type(response := event.get("response")) is dict else None

@@ -9,6 +9,8 @@ from askonce.protocols.base import PLAIN, Form, Json
 from askonce.protocols.canonical import spell
 from askonce.settings.rules import Rules
 
+TEXT_PARTS = ("text", "input_text")
+
 _STATE_FIELDS = frozenset(
     {
         "background",
@@ -39,6 +41,8 @@ _MEDIA_HOLDERS = frozenset(
     {"audio", "content", "file", "frames", "image", "input_audio", "input_video", "output", "source", "video"}
 )
 _MEDIA_VALUES = frozenset({"audio", "data", "file_data", "image", "video"})
+_NEVER_MEDIA = frozenset({"id", "name", "role", "text", "tool_call_id", "tool_calls", "tool_use_id", "type"})
+"""The commonest other fields, to be passed over quickly."""
 _FETCHED_ALREADY = ("web_search_result", "web_fetch_result")
 _STREAM, _STREAM_WITH_USAGE = Form(stream=True), Form(stream=True, usage=True)
 
@@ -127,10 +131,26 @@ def _runs_in_client(tool: Json) -> bool:
 
 
 def structured(messages: object) -> list[Json]:
-    """The messages that are more than a role and a string, and so need a closer look."""
+    """The messages that are more than a role and text, and so need a closer look."""
     if type(messages) is not list:
         return []
-    return [m for m in messages if type(m) is dict and (len(m) != 2 or type(m.get("content")) is not str)]
+    found = []
+    for message in messages:
+        if type(message) is not dict:
+            continue
+        content = message.get("content") if len(message) == 2 else None
+        if type(content) is str:
+            continue
+        if type(content) is list and type(message.get("role")) is str:
+            for part in content:
+                if type(part) is not dict or len(part) != 2 or "text" not in part:
+                    break
+                if part.get("type") not in TEXT_PARTS:
+                    break
+            else:
+                continue
+        found.append(message)
+    return found
 
 
 def media_bypass(messages: list[Json], rules: Rules) -> Reason | None:
@@ -143,6 +163,8 @@ def _points_elsewhere(value: object) -> bool:
     if type(value) is not dict or value.get("type") in _FETCHED_ALREADY:
         return False
     for name, inner in value.items():
+        if name in _NEVER_MEDIA or inner is None:
+            continue
         is_link = name == "url" or name.endswith("_url")
         if type(inner) is not str:
             if (is_link or name in _MEDIA_HOLDERS) and _points_elsewhere(inner):

@@ -1,5 +1,6 @@
 """Server-sent events: find them in bytes cut anywhere, and write them."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -14,8 +15,14 @@ class Event(NamedTuple):
 class Reader:
     """Only collects bytes until a word of the terminal event goes by, since it runs before each forward."""
 
-    def __init__(self, words: tuple[bytes, ...], is_terminal: Callable[[bytes], bool]) -> None:
-        self._words = words
+    def __init__(
+        self,
+        words: tuple[bytes, ...],
+        is_terminal: Callable[[bytes], bool],
+        shorten: Callable[[bytes], bytes],
+    ) -> None:
+        self._mentions_end = re.compile(b"|".join(map(re.escape, words))).search
+        self._shorten = shorten
         self._overlap = max(map(len, words))
         self._is_terminal = is_terminal
         self._unread = bytearray()
@@ -26,9 +33,10 @@ class Reader:
     def feed(self, chunk: bytes) -> bool:
         if self.finished:
             return True
-        start = max(0, len(self._unread) - self._overlap)
-        self._unread += chunk
-        if self._alert or self._mentions_end(start):
+        unread = self._unread
+        start = len(unread) - self._overlap
+        unread += chunk
+        if self._alert or self._mentions_end(unread, start):
             self._alert = True
             if b"}" in chunk or b"]" in chunk:
                 self._read()
@@ -40,16 +48,12 @@ class Reader:
             self._read()
         return self._events
 
-    def _mentions_end(self, start: int) -> bool:
-        find = self._unread.find
-        return any(find(word, start) >= 0 for word in self._words)
-
     def _read(self) -> None:
         data = bytes(self._unread)
         ends_in_return = data.endswith(b"\r")
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *blocks, rest = data.split(b"\n\n")
+        *blocks, rest = self._shorten(data).split(b"\n\n")
         for block in blocks:
             if event := _event(block):
                 self._events.append(event)
@@ -61,7 +65,7 @@ class Reader:
             return
         # A final CR may be half of a CRLF.
         self._unread[:] = rest[:-1] + b"\r" if ends_in_return and rest else rest
-        self._alert = self._mentions_end(0)
+        self._alert = bool(self._mentions_end(self._unread))
 
     def _ends(self, event: Event) -> bool:
         self.finished = self._is_terminal(event.data)

@@ -1,0 +1,127 @@
+"""Join the events of a stream that differ only in their piece of text, without decoding them one by one.
+
+The first event of a run is the mould. Once decoding has shown which of its bytes are the text and which
+mean nothing, any event with the same bytes around those places is known to say the same.
+"""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+import msgspec
+
+from askonce.protocols import sse
+from askonce.protocols.folding import PADDING, SEQUENCE, TextPlace
+from askonce.protocols.judging import UNREADABLE, decode
+
+_TEXT, _SPACES = "text", "spaces"
+_FILLINGS = {
+    _TEXT: rb'[^"\\\n]*(?:\\[^\n][^"\\\n]*)*',
+    PADDING: rb"\w*",
+    SEQUENCE: rb"[1-9]\d{0,14}",
+    _SPACES: rb" *",
+}
+_MARK = 907_856_341_290_785
+_SHORTEST, _LONGEST = 4, 4096
+"""In events. The matcher keeps a record of each, so a longer run is taken in parts."""
+_WORTH_A_TRY = 12
+"""A try costs about as much as decoding this many events."""
+
+_decode_texts = msgspec.json.Decoder(list[str]).decode
+
+
+class Runs:
+    def __init__(self, text_fields: Collection[str], numbered: bool, place_of: TextPlace) -> None:
+        """`numbered` says that the events' sequence numbers are no part of the answer."""
+        opening = b'"(?:%b)": ?"' % "|".join(sorted(text_fields)).encode()
+        places = {_TEXT: opening, PADDING: b'"%b": ?"' % PADDING.encode()}
+        if numbered:
+            places[SEQUENCE] = b'"%b": ?' % SEQUENCE.encode()
+        self._next_text = re.compile(opening).search
+        self._places = re.compile(
+            b"|".join(b"%b(?P<%b>%b)" % (key, name.encode(), _FILLINGS[name]) for name, key in places.items())
+        ).finditer
+        self._place_of = place_of
+
+    def join(self, stream: bytes) -> bytes:
+        """Each run becomes its first event and one for all the others, so what was repeated still is."""
+        parts, copied, position, failures = [], 0, 0, 0
+        while (found := self._next_text(stream, position)) and (gap := stream.find(b"\n\n", found.end())) > 0:
+            before = stream.rfind(b"\n\n", 0, found.start())
+            start, position = max(before + 2 if before >= 0 else 0, copied), gap + 2
+            if len(stream) - start < _WORTH_A_TRY * (position - start):
+                continue
+            if run := self._run(stream, start, position):
+                parts += [stream[copied:position], run[0]]
+                copied = position = run[1]
+                failures = 0
+            else:
+                # A stream without runs must not pay for a try at every event.
+                position += (position - start) * ((1 << failures) >> 2)
+                failures += 1
+        return b"".join([*parts, stream[copied:]])
+
+    def _run(self, stream: bytes, start: int, end: int) -> tuple[bytes, int] | None:
+        """One event for those that follow this one and are like it, and where they end."""
+        fixed, names = self._mould(stream[start:end])
+        if not stream.startswith(fixed[0], end) or not self._holds_only_text(fixed, names):
+            return None
+        whole, each = _patterns(tuple(map(len, fixed)), tuple(names))
+        if (run := whole.match(stream, start)) is None:
+            return None
+        pieces = each.findall(stream, end, run.end())
+        try:
+            # Pieces that are broken alone, such as half a character, may look sound together.
+            _decode_texts(b'["%b"]' % b'","'.join(pieces))
+        except UNREADABLE:
+            return None
+        return _filled(fixed, names, b"".join(pieces)), run.end()
+
+    def _mould(self, block: bytes) -> tuple[list[bytes], list[str]]:
+        """The bytes that must stay the same, and the names of the places between them."""
+        fixed, names, position = [], [], 0
+        for place in self._places(block):
+            name = str(place.lastgroup)
+            fixed.append(block[position : place.start(name)])
+            names.append(name)
+            position = place.end(name)
+        rest = block[position:]
+        if rest.endswith(b"}\n\n"):
+            # Anthropic pads with spaces.
+            return [*fixed, rest[:-3].rstrip(b" "), rest[-3:]], [*names, _SPACES]
+        return [*fixed, rest], names
+
+    def _holds_only_text(self, fixed: list[bytes], names: list[str]) -> bool:
+        """A mark put in each place must turn up in the field that the place was taken for."""
+        if _TEXT not in names or len(set(names)) < len(names):
+            return False
+        try:
+            [(_, data)] = sse.parse(_filled(fixed, names, b"%d" % _MARK))
+            event = decode(data)
+            place = self._place_of(event)
+        except UNREADABLE:
+            return False
+        return (
+            place is not None
+            and place[0][place[1]] == str(_MARK)
+            and all(event.get(name) in (_MARK, str(_MARK)) for name in names if name in (PADDING, SEQUENCE))
+            and data.count(b"%d" % _MARK) == len(names) - (_SPACES in names)
+        )
+
+
+def _filled(fixed: list[bytes], names: list[str], text: bytes) -> bytes:
+    fillings = [text if name == _TEXT else b"" if name == _SPACES else b"%d" % _MARK for name in names]
+    return b"".join(map(bytes.__add__, fixed, [*fillings, b""]))
+
+
+@lru_cache(maxsize=256)
+def _patterns(lengths: tuple[int, ...], names: tuple[str, ...]) -> tuple[re.Pattern[bytes], ...]:
+    """For a whole run, and for each event's text. Made from lengths, they outlast one response's ids."""
+    first = again = each = b""
+    for group, (length, name) in enumerate(zip(lengths, (*names, ""), strict=True), 1):
+        filling = _FILLINGS.get(name, b"")
+        first += b"(.{%d})%b" % (length, filling)
+        again += b"(?:\\%d)%b" % (group, filling)
+        each += b".{%d}%b" % (length, b"(%b)" % filling if name == _TEXT else filling)
+    whole = b"%b(?:%b){%d,%d}" % (first, again, _SHORTEST - 1, _LONGEST)
+    return re.compile(whole, re.DOTALL), re.compile(each, re.DOTALL)
