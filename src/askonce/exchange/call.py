@@ -29,6 +29,9 @@ class Refused:
         return None
 
 
+_CLOSED = Refused(Reply(0, [], b""))
+
+
 class Call:
     """`finished` is awaited before the bytes that complete the answer are passed on.
 
@@ -72,6 +75,8 @@ class Call:
         return Stored(answer, self.status, [pair for pair in self.headers if pair[0] in STORED_HEADERS])
 
     async def read(self) -> bytes:
+        if self._closed is None and self.verdict is None:
+            raise CutStream("the answer was closed before its end")
         try:
             chunk = await self._response.read()
         except CutStream:
@@ -106,7 +111,7 @@ class Call:
         return plan.api.judge(b"".join(self._chunks), plan.policy, plan.reading.limit)
 
     async def _finish(self, verdict: Verdict) -> None:
-        if self.verdict is None:
+        if self.verdict is None and self._closed is not None:
             self.verdict, self._folder, self._chunks = verdict, None, []
             await self._finished(self)
 
@@ -115,3 +120,6 @@ class Call:
         if closed is not None:
             self._response.close()
             closed(self)
+            # Both lead back to the request, whose body would then wait for the cycle collector.
+            self._response = _CLOSED
+            del self._finished

@@ -105,7 +105,7 @@ class Calling:
             try:
                 response = await self._send()
             except RequestError as refused:
-                error, response = refused, Refused(refusal(refused, plan.api or CHAT))
+                error, response = _without_frames(refused), Refused(refusal(refused, plan.api or CHAT))
             limit = int(exchange.admission.limits.answer_mb * MEGABYTE)
             call = Call(response, plan, limit, self._finished, self._closed, error)
         except BaseException:
@@ -183,3 +183,11 @@ class Calling:
         if self._holding:
             self._holding = False
             self._turn.release()
+
+
+def _without_frames(error: RequestError) -> RequestError:
+    """The error outlives the request's frames, and must not keep its body alive through them."""
+    cause: BaseException | None = error
+    while cause is not None:
+        cause = cause.with_traceback(None).__cause__ or cause.__context__
+    return error

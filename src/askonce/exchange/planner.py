@@ -17,6 +17,7 @@ from askonce.exchange.messages import Header, Request
 from askonce.exchange.plan import Plan, Target
 from askonce.protocols import body as bodies
 from askonce.protocols.base import PLAIN, Json, Reading
+from askonce.protocols.bulk import check_values
 from askonce.protocols.registry import APIS
 from askonce.settings.model import Settings
 from askonce.settings.policy import CACHED_PATHS, DEFAULT_POLICY, Policy, fits, rules_digest
@@ -80,6 +81,7 @@ class Planner:
         if plan is not None:
             return plan, None
         caller = memo[0]
+        check_values(request.body)
         body = None if caller.compressed else bodies.parse(request.body)
         plan = self._cached(request, caller, body)
         self._plans.put(memo, plan, (len(plan.asks) or 1) + _weight(request, caller))
@@ -114,6 +116,7 @@ class Planner:
         model = ""
         if len(self._targets) > 1 and request.body.lstrip().startswith(b"{"):
             try:
+                check_values(request.body)
                 model = _model_of(bodies.loose(request.body))
             except RequestError:
                 model = ""

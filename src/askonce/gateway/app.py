@@ -118,4 +118,4 @@ class Gateway:
             await stack.enter_async_context(part(self))
         # Full collections would walk every module and memo while requests wait.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 50)
+        gc.set_threshold(5000, 10, 20)

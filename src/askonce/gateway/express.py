@@ -16,6 +16,7 @@ from askonce.gateway.app import READ_REQUEST, Gateway
 from askonce.settings.base import MEGABYTE
 
 _PATHS = {path.encode(): path for path in CACHED}
+_MOST_HEAD_BYTES = MEGABYTE
 _MOST_BYTES = 4 * MEGABYTE
 
 
@@ -23,10 +24,16 @@ class ExpressProtocol(HttpToolsProtocol):
     app: Gateway
     _held: list[bytes] | None = None
     """The body so far of a request that uvicorn has not been told of."""
+    _head_bytes: int | None = 0
+    """Received of a head that has not ended yet, on which httptools puts no limit."""
     _running: RequestResponseCycle | None = None
 
+    def on_chunk_header(self) -> None:
+        """Trailers may follow, and they are headers too."""
+        self._head_bytes = 0
+
     def on_headers_complete(self) -> None:
-        parser, cycle = self.parser, self.cycle
+        parser, cycle, self._head_bytes = self.parser, self.cycle, None
         if parser.should_upgrade():
             return
         if (
@@ -43,12 +50,14 @@ class ExpressProtocol(HttpToolsProtocol):
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = None
         if self._held is None:
             super().on_body(body)
         else:
             self._held.append(body)
 
     def on_message_complete(self) -> None:
+        self._head_bytes = 0
         if self._held is None and self.parser.should_upgrade():
             return None
         if self._held is not None:
@@ -67,6 +76,11 @@ class ExpressProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        if self._head_bytes is not None:
+            if self._head_bytes > _MOST_HEAD_BYTES:
+                self.send_400_response("The request's headers are larger than 1 MB.")
+                return
+            self._head_bytes += len(data)
         try:
             self.parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
