@@ -18,6 +18,7 @@ TASKS = {
     "demo": [["askonce", "demo"]],
     "test": [
         ["python", "-m", "tests.support.programs"],
+        ["python", "-m", "tests.support.browser"],
         ["pytest", "-q", "-n", "auto", "--dist", "worksteal"],
     ],
     "check": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports", "--no-cache"]],

@@ -12,6 +12,8 @@ from askonce.core.ledger import EVERYTHING, Change
 
 ANY_MODEL = "any-model"
 """Guards calls in flight, which do not know yet which snapshot will answer them."""
+RELOAD = "reload"
+"""Copies in memory that have dependencies and are older than this must be read from the store again."""
 LARGEST_REVISION = 2**63 - 1
 LONGEST_NAME = 1024
 _REVISED = re.compile(r"(.*)@([0-9]+)", re.DOTALL)

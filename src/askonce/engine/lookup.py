@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from askonce.core.errors import StoreError
 from askonce.core.freshness import too_old
 from askonce.core.ledger import Ledger, survives
+from askonce.core.markers import RELOAD
 from askonce.core.notes import read_notes, salt_of
 from askonce.core.outcome import Reason
 from askonce.engine.ask import Ask, Look, labelled
@@ -135,8 +136,15 @@ class Lookup:
         doubtful = [c for c in unchecked if c.head.stamp != ledger.counter or c.head.epoch != ledger.epoch]
         dead: set[Copy] = set()
         if doubtful:
-            markers = await self._store.markers({name for copy in doubtful for name in copy.head.guards})
-            dead = {copy for copy in doubtful if not survives(copy.head, markers)}
+            names = {name for copy in doubtful for name in copy.head.guards}
+            markers = await self._store.markers({RELOAD, *names})
+            reload = markers.values.get(RELOAD, 0)
+            dead = {
+                copy
+                for copy in doubtful
+                if not survives(copy.head, markers)
+                or (copy.head.depends and copy.checked and copy.checked.counter < reload)
+            }
         for copy in unchecked:
             if copy in dead:
                 self._copies.drop(copy.head.key)

@@ -62,7 +62,9 @@ class Batch(Turn):
         keys = [self._keys[position] for position in self._sent]
         key = keys[0] if len(keys) == 1 else digest_of(keys)
         self.ask = replace(
-            asks[0], markers=(*asks[0].markers, *selectable("entry", keys, self.plan.caller.tenant))
+            asks[0],
+            patience=self.ask.patience,
+            markers=(*asks[0].markers, *selectable("entry", keys, self.plan.caller.tenant)),
         )
         self.look = replace(self.look, key=key, copy=None)
 

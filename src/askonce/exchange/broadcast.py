@@ -45,20 +45,22 @@ class Broadcast:
         if more is not None:
             more.set()
 
-    async def after(self, position: int) -> list[bytes]:
+    async def after(self, position: int, patience: float | None) -> list[bytes]:
         """The chunks from this position on, waiting for at least one; none at the end."""
         while True:
             with self._lock:
                 if len(self.chunks) > position or self.ended:
                     return self.chunks[position:]
                 more = self._more = self._more or self._runtime.signal()
-            await more.wait()
+            if not await more.wait(patience):
+                raise CutStream("the shared answer stalled") from TimeoutError()
 
 
 class Listener:
     """The first caller's body: the upstream's very bytes."""
 
-    def __init__(self, broadcast: Broadcast, flight: Flight) -> None:
+    def __init__(self, broadcast: Broadcast, flight: Flight, patience: float | None = None) -> None:
+        self._patience = patience
         self._broadcast = broadcast
         self._flight = flight
         self._position = 0
@@ -66,7 +68,7 @@ class Listener:
         flight.enter(self)
 
     async def _next(self) -> bytes:
-        chunks = await self._broadcast.after(self._position)
+        chunks = await self._broadcast.after(self._position, self._patience)
         self._position += len(chunks)
         if not chunks and self._broadcast.cut:
             raise CutStream("the upstream's answer broke off")
@@ -92,8 +94,9 @@ class Follower(Listener):
         flight: Flight,
         fresh_id: Callable[[str], bytes] | None,
         ended: Callable[[], None],
+        patience: float | None,
     ) -> None:
-        super().__init__(broadcast, flight)
+        super().__init__(broadcast, flight, patience)
         self._fresh_id = fresh_id
         self._ended = ended
         self._ids: tuple[bytes, bytes] | None = None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from askonce.core.errors import AskonceError, RequestError, StoreError
 from askonce.core.ledger import Change
 from askonce.core.markers import marker
@@ -68,6 +70,8 @@ class Exchange:
                 reply = await self._bypass(turn)
             else:
                 turn.ask = plan.asks[0] if plan.batch or len(plan.asks) == 1 else self._draw(plan)
+                if request.patience is not None:
+                    turn.ask = replace(turn.ask, patience=request.patience)
                 if self.halted or plan.policy.shadow:
                     turn.withheld, turn.solitary = Reason.RED_LINE if self.halted else Reason.SHADOW, True
                 reply = await turn.obtain()

@@ -34,6 +34,8 @@ class Request(Struct, gc=False):
     """More of a large upload, on a path that is passed through."""
     origin: str | None = None
     """The upstream's base URL, where the request names its own service as an SDK's does."""
+    patience: float | None = None
+    """How long the caller waits for another's call, and for each piece of it."""
     digest: str = ""
     """Of the body, once the planner has needed it."""
 

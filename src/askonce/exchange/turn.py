@@ -186,7 +186,13 @@ class Turn(Errand[Reply]):
         ):
             self.hold()
             fresh_id = None if reading.keeps_id else self.api.fresh_id
-            live = Follower(broadcast, flight, fresh_id, lambda: self._followed(flight, call, release=True))
+            live = Follower(
+                broadcast,
+                flight,
+                fresh_id,
+                lambda: self._followed(flight, call, release=True),
+                self.request.patience,
+            )
             return self._shared(flight, Reply(200, _listed(call), b"", live))
         began = time.perf_counter()
         await flight.done.wait(self.ask.patience)

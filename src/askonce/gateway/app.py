@@ -30,9 +30,15 @@ class Gateway:
     upstream: Upstream
     client: UpstreamClient
 
-    def __init__(self, launch: Launch, parts: Sequence[Part], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        parts: Sequence[Part],
+        environ: Mapping[str, str],
+        settings: Settings | None = None,
+    ) -> None:
         self.launch = launch
-        self.settings = launch.load(environ)
+        self.settings = settings or launch.load(environ)
         self.assembly = Assembly(self.settings, AsyncioRuntime(), environ)
         self.engine = self.assembly.engine
         self.exchange = self.assembly.exchange

@@ -41,7 +41,7 @@ def serve(launch: Launch) -> bool:
                 yield
 
         # Built here for several workers too, so that a bad setting is told once and plainly.
-        gateway = Gateway(launch, [*PARTS, announcement], os.environ)
+        gateway = Gateway(launch, [*PARTS, announcement], os.environ, settings)
         if settings.workers == 1:
             server = uvicorn.Server(server_config(gateway))
             try:
@@ -50,7 +50,7 @@ def serve(launch: Launch) -> bool:
             except SystemExit:
                 return False
             return server.started
-        config = server_config(partial(_worker, launch), workers=settings.workers)
+        config = server_config(partial(_worker, launch, settings), workers=settings.workers)
         supervisor = Multiprocess(config, [listener])
         with _announced(settings, url_of(listener)):
             supervisor.run()
@@ -113,8 +113,9 @@ def server_config(app: Gateway | partial[Gateway], workers: int = 1) -> uvicorn.
     )
 
 
-def _worker(launch: Launch) -> Gateway:
-    gateway = Gateway(launch, PARTS, os.environ)
+def _worker(launch: Launch, settings: Settings) -> Gateway:
+    """Starts on its parent's settings: by the time it replaces another, the file may name another store."""
+    gateway = Gateway(launch, PARTS, os.environ, settings)
     set_up_logging(gateway.settings)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     return gateway

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+from askonce.runtime.base import chance
 
 T = TypeVar("T")
 log = logging.getLogger("askonce")
@@ -33,9 +34,7 @@ class LoopSignal:
 class AsyncioRuntime:
     blocking = False
 
-    def __init__(
-        self, now: Callable[[], float] = time.time, random: Callable[[], float] = random.random
-    ) -> None:
+    def __init__(self, now: Callable[[], float] = time.time, random: Callable[[], float] = chance) -> None:
         self.now = now
         self.random = random
         # The loop holds its tasks only weakly.

@@ -1,9 +1,13 @@
 """What the engine may ask of its surroundings."""
 
 from collections.abc import Callable, Coroutine
+from random import SystemRandom
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
+
+chance = SystemRandom().random
+"""Not the global generator, whose sequence a seeded program counts on."""
 
 
 class Signal(Protocol):

@@ -1,10 +1,11 @@
 """The runtime of synchronous callers: every wait blocks the thread, so no coroutine ever suspends."""
 
-import random
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+from askonce.runtime.base import chance
 
 T = TypeVar("T")
 
@@ -33,9 +34,7 @@ class ThreadSignal:
 class BlockingRuntime:
     blocking = True
 
-    def __init__(
-        self, now: Callable[[], float] = time.time, random: Callable[[], float] = random.random
-    ) -> None:
+    def __init__(self, now: Callable[[], float] = time.time, random: Callable[[], float] = chance) -> None:
         self.now = now
         self.random = random
 
