@@ -67,6 +67,13 @@ async def test_any_order_and_any_repeat_of_events_has_the_same_effect(start):
         assert await surviving(engine, "a@4") == []
 
 
+async def test_a_deletion_written_as_in_the_header_covers_every_revision_of_each_name(start):
+    engine = start("sqlite")
+    await answer(engine, "a@7", "b@7", "c@7")
+    await take_events(engine, b'{"type": "delete", "depends": ["a@2, b@2"]}')
+    assert await surviving(engine, "a@7", "b@7", "c@7") == ["c@7"]
+
+
 async def test_a_bad_event_in_a_batch_is_named_and_the_others_are_applied(start):
     engine = start("sqlite")
     await answer(engine, "a", "b@1@2", "b@1")

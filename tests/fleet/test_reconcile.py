@@ -74,10 +74,20 @@ async def test_outdated_and_missing_documents_go_and_the_same_list_again_changes
     answers, listing = ["a@1", "a@2", "b", "c@7", "d@1"], b'["a@2", "b", "d@1"]'
     await surviving(engine, *answers)
     assert await take_listing(engine, listing) == {"listed": 3, "updated": 2, "deleted": 1}
-    ledger = await engine.store.ledger()
     assert await take_listing(engine, listing) == {"listed": 3, "updated": 0, "deleted": 0}
-    assert await engine.store.ledger() is ledger
     assert await surviving(engine, *answers) == ["a@2", "b", "d@1"]
+
+
+async def test_an_answer_left_only_in_another_workers_memory_goes_too(engine):
+    other = Engine(engine.store, engine.runtime, StoreSettings())
+    for _ in range(2):
+        await surviving(other, "evicted@1", "kept@1")
+    await engine.store.erase(
+        [copy.head.key for copy in other.copies.all() if "evicted@1" in copy.head.depends]
+    )
+    assert await surviving(other, "evicted@1") == ["evicted@1"]
+    await take_listing(engine, b'{"kept": 1}')
+    assert await surviving(other, "evicted@1", "kept@1") == ["kept@1"]
 
 
 async def test_a_list_speaks_only_for_its_tenant_and_prefixes(engine):

@@ -31,7 +31,12 @@ def read_event(fields: Any) -> Event:
     urgent = given.type != "update" if given.type else not given.depends
     if urgent and given.depends:
         # What is gone is gone at every revision, the one in the event included.
-        names = (split_dependency(dependency)[0] for dependency in given.depends)
+        names = (
+            split_dependency(part)[0]
+            for whole in given.depends
+            for part in {whole, *whole.split(",")}
+            if part.strip()
+        )
         change = merged([change, deletion(names, (given.tenant or "").strip())])
     return Event(urgent, change)
 

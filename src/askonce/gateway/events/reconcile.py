@@ -7,8 +7,8 @@ import msgspec
 
 from askonce.core.digest import digest_of
 from askonce.core.entry import Head
-from askonce.core.ledger import survives
-from askonce.core.markers import Selector, change_for, marker, split_dependency
+from askonce.core.ledger import Change, survives
+from askonce.core.markers import RELOAD, Selector, change_for, marker, split_dependency
 from askonce.engine.engine import Engine
 from askonce.gateway.events.event import deletion
 from askonce.gateway.events.intake import STEP, record_in_steps
@@ -22,15 +22,21 @@ async def take_listing(engine: Engine, body: bytes) -> dict[str, int]:
 
 
 async def reconcile(engine: Engine, listing: Listing) -> dict[str, int]:
-    """Records only differences, so the same list a second time changes nothing."""
+    """Records only differences, so the same list a second time invalidates nothing."""
     store, offload = engine.store, engine.runtime.offload
     record = marker("listed", digest_of(listing.tenant, sorted(listing.prefixes)))
-    # The last list names what no scan can find: answers in flight or held only in another replica's memory.
+    # The last list names what no scan can find: answers in flight.
     last = await store.recall(record)
-    deleted = await offload(lambda: {name for name in _unpack(last) if listing.lacks(name)})
-    await record_in_steps(engine, [deletion(deleted, listing.tenant)])
+    gone = await offload(lambda: [name for name in _unpack(last) if listing.lacks(name)])
+    deleted: set[str] = set()
+    for start in range(0, len(gone), STEP):
+        deleted.update(names := gone[start : start + STEP])
+        await record_in_steps(engine, [deletion(names, listing.tenant)])
+        await engine.runtime.sleep(0)
     updated = await _raise_floors(engine, listing)
     deleted |= await _delete_unlisted(engine, listing)
+    # The scan has not seen what was evicted from the store and lives on in some worker's memory.
+    await engine.books.record(Change(marks=(RELOAD,)))
     await store.remember(record, await offload(lambda: _pack(listing.revisions)), _REMEMBERED_SECONDS)
     return {"listed": len(listing.revisions), "updated": updated, "deleted": len(deleted)}
 
