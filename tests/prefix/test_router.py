@@ -74,6 +74,18 @@ def test_one_hot_prefix_spreads(make):
     assert max(counts.values()) <= 1.15 * 50
 
 
+@pytest.mark.parametrize("replicas", [2, 4, 8])
+@pytest.mark.parametrize("examples", [(), ("Example", prose("its answer", 3000))])
+def test_a_system_prompt_that_replaces_another_spreads_at_once(replicas, examples):
+    desk = Desk(replicas)
+    for n in range(1000):
+        desk.ask(chat(SYSTEM, f"Question {n}"))
+    newer = prose("newer", 8000)
+    counts = Counter(desk.ask(chat(newer, *examples, f"Question {n}")).replica.seat for n in range(80))
+    assert len(counts) == replicas
+    assert max(counts.values()) <= 80 / replicas + 12
+
+
 def test_each_of_many_system_prompts_keeps_to_few_replicas():
     desk, rng = Desk(), random.Random(1)
     systems = [prose(n, 4000) for n in range(40)]

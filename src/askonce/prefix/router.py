@@ -54,6 +54,7 @@ class Router:
         trunks = sorted({*trunks, trail.preamble} - {-1})[-2:]
         shared = trail.cuts[trunks[-1]] if trunks else 0
         known = trail.cuts[deepest] if deepest >= 0 else 0
+        self._habits.note_trunks([trail.keys[at] for at in trunks])
         # A hot prefix is worth a copy on every replica. A cooler one gives its conversations one home.
         hot = max((at for at in trunks if self._habits.is_hot(trail.keys[at], len(replicas))), default=-1)
         cool = [at for at in trunks if at > hot]
