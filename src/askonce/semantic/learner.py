@@ -8,9 +8,9 @@ from xxhash import xxh3_64_intdigest
 from askonce.core.digest import digest_of
 from askonce.semantic.archive.base import Archive, Guarded
 from askonce.semantic.guards.asker import echoed_details, repeats_asker
-from askonce.semantic.learning.evidence import RIGHT, UNRULED, WRONG, Evidence, Findings, Sighting, Trial
+from askonce.semantic.learning.claims import answer_terms
+from askonce.semantic.learning.evidence import RIGHT, UNRULED, WRONG, Findings, Sighting, Trial
 from askonce.semantic.learning.grouping import Grouping, Judge
-from askonce.semantic.learning.groups import answer_terms
 from askonce.semantic.learning.records import Detail, Record, terms_in
 from askonce.semantic.learning.rule import Rule
 from askonce.semantic.learning.terms import Frequencies
@@ -24,6 +24,8 @@ from askonce.settings.semantic import SemanticSettings
 _LONGEST_ANSWER = 12_000
 _SHORTEST_QUOTE = 12
 _TOUCHED = 8
+_ESTABLISHED = 8
+_LATELY = 200
 _MOST_RETRIED = 2000
 
 
@@ -91,27 +93,38 @@ class Learner:
             guarded = Guarded(0, answer.key, answer.epoch, dict(answer.guards))
             new = new._replace(id=self._archive.add(probe.scope, new, guarded, self._now()))
             _count_words(found, new, 1)
-            found.moves.update(self.grouping.settle(new, placement.rivals, words, rule.bar))
+            found.moves.update(self.grouping.settle(new, placement.rivals, words, rule.bar, rule.rewords))
         if placement.stranger is not None:
             found.strangers.append(placement.stranger)
-        # A doubted lookup is never served, so its outcome says nothing about those that are.
-        if offered and vote and not vote.doubted:
-            groups = [found.moves.get(record.id, record.group) for record in (new, offered)]
-            predicted, early = max(lookup.risk, lookup.budget), not rule.evidence.counts.get("audits")
-            facts = vote.signs, predicted, lookup.eligible, lookup.audit, early
-            found.trials.append(Trial(*facts, new.id, groups[0], offered.id, groups[1]))
+        if offered and vote:
+            group, offered_group = (found.moves.get(record.id, record.group) for record in (new, offered))
+            trial = Trial(
+                vote.signs,
+                new.id,
+                group,
+                offered.id,
+                offered_group,
+                lookup.eligible,
+                predicted=max(lookup.risk, lookup.budget),
+                audit=lookup.audit,
+                early=not rule.evidence.counts.get("audits"),
+                doubted=vote.doubted,
+                established=len(vote.members) >= _ESTABLISHED,
+                novel=placement.size < _ESTABLISHED / 2 and placement.oldest > new.id - _LATELY,
+            )
+            found.trials.append(trial)
             found.counts["audits"] += lookup.audit
             if lookup.eligible:
                 found.sightings.append(Sighting(vote.signs, 0))
         if adding and not probe.frame:
-            for id in self._due_for_retrial(rule.evidence):
+            for id in self._due_for_retrial(rule):
                 self._retry(id, lookup.question, reader, rule, found)
 
-    def _due_for_retrial(self, evidence: Evidence) -> list[int]:
+    def _due_for_retrial(self, rule: Rule) -> list[int]:
         """Go round the early trials, faster than they are added, until later ones outnumber them."""
-        trials = evidence.trials
+        trials = rule.evidence.trials
         early = trials["record"][trials["early"] & (trials["ruling"] == UNRULED)]
-        if not len(trials) / 2 < len(early) < _MOST_RETRIED:
+        if rule.watch.changed_at or not len(trials) / 2 < len(early) < _MOST_RETRIED:
             return []
         self._turn = self._turn + 2 if self._turn + 4 <= len(early) else 0
         return list(map(int, early[self._turn : self._turn + 2]))
@@ -125,12 +138,11 @@ class Learner:
             Probe(record.detail.scope, "", record.card),
         )
         others = [neighbour for neighbour in reader.neighbours(probe) if neighbour.id != record.id]
-        if offer := best_offer(question, record.card, others, reader, self._archive, rule, record.id):
-            vote, eligible = offer.vote, offer.veto is None
-            trial = Trial(
-                vote.signs, 1.0, eligible, False, True, record.id, record.group, vote.members[0], vote.group
+        offer = best_offer(question, record.card, others, reader, self._archive, rule, id)
+        if offer and not (vote := offer.vote).doubted and record.group not in rule.watch.doubted:
+            found.retrials[id] = Trial(
+                vote.signs, id, record.group, vote.members[0], vote.group, not offer.veto, early=True
             )
-            found.retrials[record.id] = trial
 
     def _record(self, id: int) -> Record | None:
         return next(iter(self._archive.records([id])), None)

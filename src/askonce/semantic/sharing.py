@@ -3,13 +3,18 @@
 import time
 
 from askonce.semantic.archive.base import Archive
-from askonce.semantic.learning.evidence import Evidence, Findings
+from askonce.semantic.learning.evidence import Evidence, Findings, Trial
 from askonce.semantic.learning.rule import Rule
 
 _NO_RULE = Rule(Evidence())
 _HELD_SECONDS = 1.0
 _HELD_SIGHTINGS = 1000
 _SURPRISE = 0.15
+
+
+def _alarming(trial: Trial) -> bool:
+    unexpected = trial.predicted < _SURPRISE or (trial.novel and trial.established and not trial.early)
+    return unexpected and trial.group != trial.offered_group
 
 
 class SharedEvidence:
@@ -55,9 +60,7 @@ class SharedEvidence:
         return (
             len(found.trials) >= 8 + len(self.rule(domain).evidence.trials) // 40
             or len(found.sightings) >= _HELD_SIGHTINGS
-            or any(
-                trial.predicted < _SURPRISE and trial.group != trial.offered_group for trial in found.trials
-            )
+            or any(map(_alarming, found.trials))
             or bool(found.reports or found.rulings)
         )
 

@@ -17,7 +17,6 @@ from askonce.semantic.images.encoders import ImageEncoder
 from askonce.semantic.judge import ModelJudge
 from askonce.semantic.learner import Learner
 from askonce.semantic.learning import claims
-from askonce.semantic.learning.groups import answer_terms
 from askonce.semantic.lookup import Answer, Lookup
 from askonce.semantic.question import Question
 from askonce.semantic.readers import FrameReader, Reader, TextReader
@@ -170,6 +169,5 @@ class SemanticTier:
             self._learner.grouping.forget()
             verdict.forget()
             claims.forget()
-            answer_terms.cache_clear()
         self._shared.share()
         return self._learner.evict() | self._archive.tidy(self._now())

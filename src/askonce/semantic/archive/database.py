@@ -1,15 +1,21 @@
 """The embedded archive's tables, and a connection that threads can share."""
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 from askonce.core.errors import StoreError
 from askonce.semantic.archive.base import ENTRY_BYTES
 
-SCHEMA = f"""
+log = logging.getLogger("askonce")
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
@@ -63,3 +69,36 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self._database.close()
+
+
+def prepared(path: Path | None) -> Connection:
+    """A connection to the tables, in a private file. A damaged file is replaced: it can be learned again."""
+    if path is None:
+        return _with_tables(None)
+    try:
+        # Workers start together, and SQLite does not wait its turn to set up a new file.
+        with FileLock(f"{path}.lock", mode=0o600):
+            try:
+                return _with_tables(path)
+            except StoreError as error:
+                if getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
+                    raise
+            log.warning("%s is damaged, so the semantic tier starts anew", path)
+            for ending in ("-wal", "-shm", ""):
+                Path(f"{path}{ending}").unlink(missing_ok=True)
+            return _with_tables(path)
+    except OSError as error:
+        raise StoreError(f"the semantic index cannot be opened: {error}") from error
+
+
+def _with_tables(path: Path | None) -> Connection:
+    if path is not None:
+        path.touch(0o600)
+    connection = Connection(path)
+    try:
+        with connection.open() as database:
+            database.executescript(_SCHEMA)
+    except StoreError:
+        connection.close()
+        raise
+    return connection

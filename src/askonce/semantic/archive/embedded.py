@@ -18,7 +18,7 @@ from askonce.semantic.archive.base import (
     unpack_detail,
     unpack_guarded,
 )
-from askonce.semantic.archive.database import SCHEMA, Connection
+from askonce.semantic.archive.database import Connection, prepared
 from askonce.semantic.archive.vectors import SCANNED, Vectors
 from askonce.semantic.learning.records import Neighbour, Record
 
@@ -39,14 +39,10 @@ def _records(rows: list[Any]) -> list[Record]:
 class EmbeddedArchive:
     def __init__(self, path: Path | None) -> None:
         """Without a path, nothing touches the disk."""
-        if path is not None:
-            path.touch(0o600)
         self._scopes: dict[str, Vectors] = {}
         self._growing: set[str] = set()
         self._unscrubbed = False
-        self._writer = Connection(path)
-        with self._writer.open() as database:
-            database.executescript(SCHEMA)
+        self._writer = prepared(path)
         # Lookups read on a connection of their own, so that they never wait for a write.
         self._reader = Connection(path) if path else self._writer
         self._removal = self._read("SELECT coalesce(max(serial), 0) FROM removals")[0][0]

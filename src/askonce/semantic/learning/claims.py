@@ -1,8 +1,9 @@
 """What answers assert. Two that are worded alike still differ if a figure, a name or a yes/no does."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import chain
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from askonce.semantic.guards.opposites import opposites
 from askonce.semantic.guards.scanning import scan
 from askonce.semantic.guards.tokens import CONTENT, Kind
+from askonce.semantic.learning.terms import Terms, terms_of
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？；])|\n")
 _LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)、]\s", re.MULTILINE)
@@ -20,14 +22,17 @@ _YES = re.compile(
 _NO = re.compile(
     r"\W*(?:(?:no|false|incorrect)\s*(?:[,.!:;—–-]|$)|不(?:是|对|可以|行|能|会)的?(?:[，。！]|$))", re.I
 )
+_ONLY_AS = {"1": "1", "may": "May"}
+"""Written otherwise, these are mostly a pronoun or an article, and a verb."""
 _ALIGNED = 0.6
+_MANY = 16
 _SWAPS_OF_A_REWORDING = 3
 
 
 class Clash(IntEnum):
     NONE = 0
     WORD = 1
-    """One word stands for another in the same sentence; they may be synonyms."""
+    """A word stands for another, or something is added or left out. It may be a mere rewording."""
     FACT = 2
 
 
@@ -44,13 +49,17 @@ class Claims(NamedTuple):
     """Everything that any of the answers mentions."""
     settled: frozenset[tuple[Kind, str]]
     """The figures, names, dates and yes or no that most of them give."""
+    numerals: frozenset[str]
+    """The figures that all of them give in digits. Spelt out, a figure is often just a turn of phrase."""
+    usual_news: float
+    """How many words one more answer may bring that none has used; infinite until there are many."""
 
 
 @lru_cache(maxsize=8192)
 def _read(text: str) -> Sentence:
     tokens = scan(text)
-    # "One" is mostly a pronoun or an article, so it counts only as a digit.
-    content = {(t.kind, t.text) for t in tokens if t.kind in CONTENT and (t.text != "1" or "1" in text)}
+    meant = (t for t in tokens if t.text not in _ONLY_AS or _ONLY_AS[t.text] in text)
+    content = {(token.kind, token.text) for token in meant if token.kind in CONTENT}
     facts = {(kind, text) for kind, text in content if kind is not Kind.WORD}
     facts.update((Kind.NEGATION, word) for word, form in (("yes", _YES), ("no", _NO)) if form.match(text))
     return Sentence(
@@ -66,19 +75,31 @@ def _sentences(answer: str) -> tuple[Sentence, ...]:
     return tuple(_read(part) for part in _SENTENCE_END.split(_LIST_NUMBER.sub("", answer)) if part.strip())
 
 
+@lru_cache(maxsize=4096)
+def answer_terms(answer: str) -> Terms:
+    """Of its content words alone."""
+    return terms_of(" ".join(word for sentence in _sentences(answer) for word in sentence.content) or answer)
+
+
 def forget() -> None:
+    answer_terms.cache_clear()
     _read.cache_clear()
     _sentences.cache_clear()
 
 
-def claims_of(answers: Iterable[str]) -> Claims:
+def claims_of(answers: Sequence[str]) -> Claims:
     read = [_sentences(answer) for answer in answers]
     sentences = frozenset(chain.from_iterable(read))
     given = Counter(fact for answer in read for fact in {f for sentence in answer for f in sentence.facts})
+    contents = [frozenset(chain.from_iterable(sentence.content for sentence in answer)) for answer in read]
+    uses = Counter(chain.from_iterable(contents))
+    news = max(sum(uses[word] == 1 for word in content) for content in contents)
     return Claims(
         sentences,
-        frozenset(chain.from_iterable(sentence.content for sentence in sentences)),
+        frozenset(uses),
         frozenset(fact for fact, count in given.items() if count >= 0.75 * len(read)),
+        frozenset(f for kind, f in given if kind is Kind.FIGURE and all(f in a.casefold() for a in answers)),
+        2 * news + 3 if len(read) >= _MANY else math.inf,
     )
 
 
@@ -86,9 +107,9 @@ def clash(one: Claims, other: Claims) -> Clash:
     if _kinds_missing(one, other) & _kinds_missing(other, one):
         return Clash.FACT
     swaps: set[frozenset[str]] = set()
-    theirs = other.sentences - one.sentences
+    twins = other.sentences - one.sentences
     for sentence in one.sentences - other.sentences:
-        for twin in theirs:
+        for twin in twins:
             if len(sentence.words & twin.words) < _ALIGNED * max(len(sentence.words), len(twin.words), 1):
                 continue
             added, dropped = sentence.content - other.content, twin.content - one.content
@@ -96,7 +117,9 @@ def clash(one: Claims, other: Claims) -> Clash:
                 return Clash.FACT
             if added and dropped:
                 swaps.add(added | dropped)
-    return Clash.WORD if 0 < len(swaps) < _SWAPS_OF_A_REWORDING else Clash.NONE
+    grown = not (one.numerals <= other.content and other.numerals <= one.content)
+    grown |= len(one.content - other.content) > other.usual_news
+    return Clash.WORD if grown or 0 < len(swaps) < _SWAPS_OF_A_REWORDING else Clash.NONE
 
 
 def _kinds_missing(one: Claims, other: Claims) -> set[Kind]:

@@ -18,8 +18,9 @@ RIGHT, UNRULED, WRONG = 1, 0, -1
 
 _SIGNS = ("signs", "f4", len(Signs._fields))
 _TRIAL = np.dtype([
-    _SIGNS, ("predicted", "f4"), ("eligible", "?"), ("audit", "?"), ("early", "?"),
-    ("record", "i8"), ("group", "i8"), ("offered", "i8"), ("offered_group", "i8"), ("ruling", "i1"),
+    _SIGNS, ("record", "i8"), ("group", "i8"), ("offered", "i8"), ("offered_group", "i8"), ("eligible", "?"),
+    ("predicted", "f4"), ("audit", "?"), ("early", "?"), ("doubted", "?"), ("established", "?"),
+    ("novel", "?"), ("ruling", "i1"),
 ])  # fmt: skip
 _SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
 
@@ -28,18 +29,24 @@ class Trial(NamedTuple):
     """A lookup that went to the model, which shows whether the offer would have been right."""
 
     signs: Signs
-    predicted: float
-    """Its risk as it was seen then, or the budget if that is higher."""
-    eligible: bool
-    """No guard or doubt stood against the offer."""
-    audit: bool
-    """It would have been served."""
-    early: bool
-    """Nothing could be served yet, so the trials of that time are a fair sample of the traffic."""
     record: int
     group: int
     offered: int
     offered_group: int
+    eligible: bool
+    """No guard or doubt stood against the offer."""
+    predicted: float = 1.0
+    """Its risk as it was seen then, or the budget if that is higher."""
+    audit: bool = False
+    """It would have been served."""
+    early: bool = False
+    """Nothing could be served yet, so the trials of that time are a fair sample of the traffic."""
+    doubted: bool = False
+    """Such a lookup is never served, so its outcome says nothing about those that are."""
+    established: bool = False
+    """Many neighbours backed the offer."""
+    novel: bool = False
+    """The model's answer was new, or nearly so."""
     ruling: int = UNRULED
     """A person's verdict, which overrides the groups."""
 
@@ -77,7 +84,8 @@ class Evidence:
     label: dict[str, str] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     changed_at: int = 0
-    """The record at the latest alarm among trials that have left the window."""
+    successors: dict[int, int] = field(default_factory=dict)
+    """These two are what the watch saw in trials that have left the window."""
     trials: Table = field(default_factory=lambda: np.zeros(0, _TRIAL))
     sightings: Table = field(default_factory=lambda: np.zeros(0, _SIGHTING))
     reports: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -92,10 +100,8 @@ class Evidence:
         return np.asarray(np.where(ruling == UNRULED, differ, ruling == WRONG))
 
     def watch(self, oldest: int = WINDOW) -> Watch:
-        trials, wrong = self.trials[:oldest], self.wrong[:oldest]
-        eligible = trials["eligible"]
-        seen = watch(trials["predicted"][eligible].astype(float), wrong[eligible], trials["record"][eligible])
-        return seen._replace(changed_at=max(seen.changed_at, self.changed_at))
+        earlier = Watch(changed_at=self.changed_at, successors=self.successors)
+        return watch(self.trials[:oldest], self.wrong[:oldest], earlier)
 
     def including(self, found: Findings) -> "Evidence":
         trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])[-WINDOW:]
@@ -105,13 +111,14 @@ class Evidence:
         _assign(trials, "offered", "offered_group", found.moves)
         _assign(trials, "record", "ruling", found.rulings)
         leaving = len(self.trials) + len(found.trials) - WINDOW
-        changed_at = self.watch(WINDOW // 2).changed_at if leaving > 0 else self.changed_at
+        earlier = self.watch(WINDOW // 2) if leaving > 0 else self
         return replace(
             self,
             budget=found.budget or self.budget,
             label=found.label or self.label,
             counts=dict(found.counts + Counter(self.counts)),
-            changed_at=changed_at,
+            changed_at=earlier.changed_at,
+            successors=dict(earlier.successors),
             trials=trials,
             sightings=np.concatenate([self.sightings, np.array(found.sightings, _SIGHTING)])[-WINDOW:],
             reports=np.append(self.reports, np.array(found.reports, np.int64))[-WINDOW:],

@@ -1,5 +1,6 @@
 """File each new answer under a group, and merge or divide groups as their members accumulate."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -23,6 +24,9 @@ _JOINS_BETWEEN_REVIEWS = 8
 
 class Placement(NamedTuple):
     group: int
+    size: int
+    """How many members it had, up to the size of a sample."""
+    oldest: float
     rivals: list[Profile]
     """The other groups that were considered."""
     stranger: float | None
@@ -59,20 +63,24 @@ class Grouping:
                 break
             home = None
         if home is None:
-            return Placement(new_group(), rivals, None)
-        stranger = next((likeness for likeness, rival in ranked if groups.apart(home, rival)), None)
-        return Placement(home.group, [rival for rival in rivals if rival is not home], stranger)
+            return Placement(new_group(), 0, math.inf, rivals, None)
+        # One that is above the bar may be the same answer, given to other questions too.
+        strangers = (likeness for likeness, rival in ranked if likeness < bar and groups.apart(home, rival))
+        others = [rival for rival in rivals if rival is not home]
+        return Placement(home.group, home.size, home.members[-1].id, others, next(strangers, None))
 
-    def settle(self, added: Record, rivals: list[Profile], words: Frequencies, bar: float) -> dict[int, int]:
+    def settle(
+        self, added: Record, rivals: list[Profile], words: Frequencies, bar: float, rewords: bool
+    ) -> dict[int, int]:
         """Review the group that a record has joined. Returns the new group of each record that moved."""
         _, known = self._profiles.get(added.group, (0, None))
         home = Profile([added, *(known.members[: SAMPLE - 1] if known else ())], words)
         self._keep(home)
         for likeness, rival in sorted(zip(home.likeness(rivals), rivals, strict=True), key=lambda p: -p[0]):
-            if (
-                groups.belong_together(home, rival, likeness, bar)
-                and self._ruling(added, rival.members[0]) is not False
-            ):
+            alike = groups.belong_together(home, rival, likeness, bar) or (
+                rewords and groups.same_in_other_words(home, rival, likeness, bar)
+            )
+            if alike and self._ruling(added, rival.members[0]) is not False:
                 small, large = sorted((home, rival), key=lambda profile: profile.size)
                 return self._move(self._archive.members(small.group, _MOST_DIVIDED), large.group)
         if home.size >= _JOINS_BETWEEN_REVIEWS and added.id % _JOINS_BETWEEN_REVIEWS == 0:

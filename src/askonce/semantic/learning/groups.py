@@ -5,26 +5,28 @@ are one answer in two wordings, then nothing about a question tells which wordin
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
 from askonce.semantic.learning.algebra import product
-from askonce.semantic.learning.claims import Claims, Clash, claims_of, clash
+from askonce.semantic.learning.claims import Claims, Clash, answer_terms, claims_of, clash
 from askonce.semantic.learning.records import Record, terms_in, vectors_in
-from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies, terms_of
+from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies
 
 SAMPLE = 32
 """A group is judged by this many of its newest members."""
 _FEW = 3
+_MANY = 14
+_ONE_WORDING = 0.65
+_MIXED = 1.4
+_SEGREGATED = 0.15
 _APART = 2.2
 _CAUTIOUS_BAR = 0.35
 _LOWEST_BAR = 0.15
 _FOLDED = 1024
 _EVEN = Frequencies()
-
-answer_terms = lru_cache(maxsize=4096)(terms_of)
 
 
 class Profile:
@@ -39,7 +41,7 @@ class Profile:
 
     @cached_property
     def claims(self) -> Claims:
-        return claims_of(member.detail.answer for member in self.members)
+        return claims_of([member.detail.answer for member in self.members])
 
     @cached_property
     def cohesion(self) -> float:
@@ -120,6 +122,29 @@ def belong_together(one: Profile, other: Profile, likeness: float, bar: float) -
         and separation(one, other) < _APART
         and clash(one.claims, other.claims) < Clash.FACT
     )
+
+
+def same_in_other_words(one: Profile, other: Profile, likeness: float, bar: float) -> bool:
+    """For a model that rewords from scratch: little likeness will do, if many questions mix thoroughly."""
+    return (
+        min(one.size, other.size) >= _MANY
+        and max(one.cohesion, other.cohesion) > _ONE_WORDING
+        and likeness >= 0.45 * bar
+        and _overlap_in_time(one, other)
+        and separation(one, other) < _MIXED
+        and _segregation(one, other) < _SEGREGATED
+        and clash(one.claims, other.claims) < Clash.FACT
+    )
+
+
+def _segregation(one: Profile, other: Profile) -> float:
+    """How much more often than by chance a question's two nearest lie in its own set."""
+    cards = [member.card for member in (*one.members, *other.members)]
+    vectors, (_, rows) = vectors_in(cards), _EVEN.unit_rows([terms_in(card) for card in cards])
+    nearness = product(vectors, vectors.T) + product(rows, rows.T)
+    np.fill_diagonal(nearness, -np.inf)
+    ours = np.argsort(nearness)[:, -2:] < one.size
+    return float(ours[: one.size].mean() - ours[one.size :].mean())
 
 
 def should_part(one: Profile, other: Profile, bar: float) -> bool:

@@ -1,6 +1,5 @@
 """Describe a lookup by its nearest stored questions: which answer they point to, and how firmly."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import log
 from typing import NamedTuple
@@ -11,12 +10,12 @@ from askonce.semantic.learning.algebra import product
 from askonce.semantic.learning.records import Card, Neighbour, terms_in, vectors_in
 from askonce.semantic.learning.signs import Signs
 from askonce.semantic.learning.terms import Floats, Frequencies
+from askonce.semantic.learning.watch import Watch
 
 NEIGHBOURS = 64
 _LEXICAL_SHARE = 0.4
 _RIDGE = 0.1
 _CLEAR_VOTE = 0.7
-_REFUTATIONS_TO_RETIRE = 3
 
 
 class Vote(NamedTuple):
@@ -32,16 +31,17 @@ class Vote(NamedTuple):
     """There is reason to think that the group's answer has changed, and nothing newer confirms it."""
 
 
-def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, changed_at: int = 0) -> Vote:
-    """`changed_at` is the newest record from before answers were last seen to change at large."""
-    neighbours, refuted = _without_retired(neighbours)
+def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch: Watch) -> Vote:
+    refuted = _refuted(neighbours)
+    # Questions whose answer has changed speak for the new one, though they have only the old one to offer.
+    voices = [watch.successors.get(neighbour.group, neighbour.group) for neighbour in neighbours]
     cards = [asked, *(neighbour.card for neighbour in neighbours)]
     vectors = vectors_in(cards)
     _, rows = words.unit_rows([terms_in(card) for card in cards])
     dense = product(vectors, vectors.T)
     mixed = (1 - _LEXICAL_SHARE) * dense + _LEXICAL_SHARE * product(rows, rows.T)
     places: dict[int, int] = {}
-    labels = np.array([places.setdefault(neighbour.group, len(places)) for neighbour in neighbours])
+    labels = np.array([places.setdefault(voice, len(places)) for voice in voices])
     scores = np.bincount(labels, _influence(mixed), len(places) + 1)
     chosen = int(scores[:-1].argmax())
     lead, scores[chosen] = scores[chosen], -np.inf
@@ -51,6 +51,8 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, chang
     order = np.argsort(-near).tolist()
     ranked = [neighbours[place] for place in order]
     group = list(places)[chosen]
+    if not any(neighbour.group == group for neighbour in neighbours):
+        group = neighbours[int(agrees.argmax())].group
     members = [neighbour.id for neighbour in ranked if neighbour.group == group]
     pull = np.exp((near - near[order[0]]) / 0.07)
     backing = float(pull @ agrees)
@@ -58,20 +60,20 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, chang
     cosines = dense[0, 1:]
     similarity = float(cosines[agrees].max())
     # With no rival in sight, all that is known is that any would be further off than the members.
-    rival = float(cosines[~agrees].max() if len(members) < len(neighbours) else cosines.min())
+    rival = float(cosines[~agrees].max() if not agrees.all() else cosines.min())
     signs = Signs(
         lead=4 * float(lead),
         nearness=5 * float(near[agrees].max()),
-        backers=log(len(members)),
-        loneliness=2 / len(members),
+        backers=log(agrees.sum()),
+        loneliness=2 / int(agrees.sum()),
         rival=4 * float(scores.max()),
         margin=5 * min(similarity - rival, 0.3),
         odds=log(odds) / 2,
     )
-    since = next((neighbour.group for neighbour in ranked if neighbour.id > changed_at), None)
-    doubted = group in refuted or (
-        max(members) <= changed_at or (ranked[0].id <= changed_at and since != group)
-    )
+    # After a change, the nearest question that was asked since must have had this answer.
+    since = next((neighbour.group for neighbour in ranked if neighbour.id > watch.changed_at), None)
+    doubted = since != group and (ranked[0].id <= watch.changed_at or max(members) <= watch.changed_at)
+    doubted |= group in refuted or group in watch.doubted or group in watch.successors
     return Vote(group, members, similarity, signs, odds / (1 + odds) > _CLEAR_VOTE, doubted)
 
 
@@ -83,11 +85,7 @@ def _influence(similarities: Floats) -> Floats:
     return np.linalg.solve(among, kernel[0, 1:]).astype(np.float32)
 
 
-def _without_retired(neighbours: Sequence[Neighbour]) -> tuple[Sequence[Neighbour], Counter[int]]:
-    """Leave out groups that the model keeps contradicting, so that their successors can take over."""
+def _refuted(neighbours: Sequence[Neighbour]) -> set[int]:
+    """The groups that a neighbour has contradicted since they last gained one."""
     newest = {neighbour.group: neighbour.id for neighbour in sorted(neighbours)}
-    refuted = Counter(
-        card.refutes for id, _, card in neighbours if card.refutes and newest.get(card.refutes, id) < id
-    )
-    retired = {group for group, count in refuted.items() if count >= _REFUTATIONS_TO_RETIRE}
-    return [neighbour for neighbour in neighbours if neighbour.group not in retired], refuted
+    return {card.refutes for id, _, card in neighbours if card.refutes and newest.get(card.refutes, id) < id}

@@ -75,11 +75,13 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
     cuts = traffic[ends] * (1 + 1e-6)
     estimate = np.cumsum(traffic)[ends] / (ends + 1)
     trials = np.searchsorted(tried[order], cuts, side="right")
-    expected = np.cumsum(np.append(0, tried[order]))[trials] + _TRUST_IN_MODEL
-    observed = np.cumsum(np.append(0, wrong[order]))[trials] + _TRUST_IN_MODEL
-    margin = np.maximum((observed + np.sqrt(observed)) / expected, max(_LEAST_MARGIN, reported))
-    # Whatever the model says, n trials cannot vouch for less than one error in n.
-    bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), 1 / np.maximum(trials, 1))
+    expected = np.cumsum(np.append(0, tried[order]))[trials]
+    observed = np.cumsum(np.append(0, wrong[order]))[trials]
+    cautious = observed + _TRUST_IN_MODEL + np.sqrt(observed + _TRUST_IN_MODEL)
+    margin = np.maximum(cautious / (expected + _TRUST_IN_MODEL), max(_LEAST_MARGIN, reported))
+    # Errors may also strike where the model sees no risk to scale. Nor do n trials rule out one in n.
+    unexplained = (np.maximum(observed - expected, 0) + 1) / np.maximum(trials, 1)
+    bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), estimate + unexplained)
     return Ladder(cuts, bounds)
 
 

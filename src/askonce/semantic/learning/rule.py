@@ -10,11 +10,11 @@ from askonce.semantic.learning.groups import bar_from
 from askonce.semantic.learning.risk import Ladder, ladder
 from askonce.semantic.learning.signs import FEWEST_TRIALS, NEARNESS, Risks, Signs
 from askonce.semantic.learning.terms import Frequencies
-from askonce.semantic.learning.watch import ALARM
 
 State = Literal["learning", "serving", "tightened", "stopped"]
 
 _RECENT = 1500
+_REWORDING = 0.12
 _FEWEST_REPORTS = 3
 
 
@@ -28,6 +28,8 @@ class Rule:
         self.watch = evidence.watch()
         self._risks: Risks | None = None
         self.ladder = Ladder()
+        self.rewords = False
+        """Even the nearest questions often get unlike answers, so an answer's wordings may be unlike too."""
         self._reach = np.inf
         self._limits: dict[float, float] = {}
         sources = evidence.sightings["source"]
@@ -36,13 +38,16 @@ class Rule:
         if len(evidence.reports):
             # An entry cannot have been wrong more often than it was served.
             self.reported = (Counter(evidence.reports.tolist()) & Counter(sources.tolist())).total()
-        if len(evidence.trials) >= FEWEST_TRIALS:
-            signs, wrong = evidence.trials["signs"].astype(float), evidence.wrong
+        sound = ~evidence.trials["doubted"]
+        if sound.sum() >= FEWEST_TRIALS:
+            signs, wrong = evidence.trials["signs"][sound].astype(float), evidence.wrong[sound]
             self._risks = Risks(signs, wrong)
             # Where trials have hardly ever gone, the model has nothing to go by.
             self._reach = float(np.quantile(signs[:, NEARNESS], 0.01))
+            nearest = np.argsort(signs[-_RECENT:, NEARNESS])[-min(len(signs), _RECENT) // 10 :]
+            self.rewords = bool(wrong[-_RECENT:][nearest].mean() > _REWORDING)
             traffic = self._risks(evidence.sightings["signs"].astype(float))
-            eligible = evidence.trials["eligible"]
+            eligible = evidence.trials["eligible"][sound]
             reported = self.reported / (1 + float(traffic[sources != 0].sum()))
             self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
 
@@ -63,11 +68,11 @@ class Rule:
     def audit_rate(self, least: float) -> float:
         """Higher while there have been few audits, and after each surprise."""
         early = 10 / (40 + self.evidence.counts.get("audits", 0))
-        return max(least, early, (self.watch.suspicion / ALARM) ** 2)
+        return max(least, early, self.watch.suspicion**2)
 
     def state(self, budget: float) -> State:
         if not self.limit(budget) and not self.evidence.counts.get("audits"):
             return "learning"
         if self.stopped(budget) or not self.limit(budget):
             return "stopped"
-        return "tightened" if self.watch.suspicion > ALARM / 4 or self.reported else "serving"
+        return "tightened" if self.watch.suspicion > 0.5 or self.reported else "serving"

@@ -1,0 +1,126 @@
+"""Does the error budget hold? Replays FAQ traffic, fair and foul, through the semantic tier from empty.
+
+python -m benchmarks.semantic_budget [--faq FOLDER --encoder NAME] [--traffic KIND ...] [--seeds N]
+"""
+
+import argparse
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from askonce.semantic.encoders.interface import Encoder, Vectors
+from askonce.semantic.encoders.loading import load_encoder
+from askonce.semantic.lookup import Answer
+from askonce.semantic.opening import open_archive
+from askonce.semantic.question import Question
+from askonce.semantic.tier import SemanticTier
+from askonce.settings.semantic import SemanticSettings
+from benchmarks.semantic_faq import Faq, Folder, Written
+
+TRAFFIC = {
+    "steady": "each intent keeps its answer",
+    "scopes": "spread over 8 scopes, each with answers of its own",
+    "unique": "no answer is reusable: each holds its own reference",
+    "unrelated": "no answer is reusable: each is that of a random intent",
+    "mixed": "a quarter of the intents have no reusable answer",
+    "swapped": "half-way, each intent takes another's answer",
+    "revised": "half-way, one figure changes in every answer",
+    "some-revised": "half-way, one figure changes in a sixth of the answers",
+}
+
+
+class Request(NamedTuple):
+    scope: str
+    question: str
+    truth: object
+    """Equal for two requests exactly when they may share an answer."""
+    answer: str
+
+
+class Remembering:
+    """Encodes each text once, however many runs ask for it."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.name, self.dimensions = encoder.name, encoder.dimensions
+        self._encoder, self._one = encoder, cache(lambda text: encoder.encode([text])[0])
+
+    def encode(self, texts: Sequence[str]) -> Vectors:
+        return np.array([self._one(text) for text in texts])
+
+    def readable(self, text: str) -> bool:
+        return self._encoder.readable(text)
+
+
+def traffic(faq: Faq, kind: str, rng: random.Random) -> Iterator[Request]:
+    intents = sorted({intent for _, intent in faq.questions})
+    for number, (question, intent) in enumerate(faq.questions):
+        late, place, scope, reference = 2 * number >= len(faq.questions), intents.index(intent), 0, None
+        if kind == "scopes":
+            scope = rng.randrange(8)
+            intent = intents[place - scope]
+        elif kind == "unique" or (kind == "mixed" and place % 4 == 0):
+            reference = 10_000 + number
+        elif kind == "unrelated":
+            intent = rng.choice(intents)
+        elif kind == "swapped" and late:
+            intent = intents[place - 1]
+        elif kind.endswith("revised"):
+            reference = 100 + place + 500 * (late and (kind == "revised" or place % 6 == 0))
+        answer = faq.answer(intent) + (f" (#{reference})" if reference else "")
+        yield Request(str(scope), question, (scope, intent, reference), answer)
+
+
+def replay(tier: SemanticTier, requests: Iterator[Request]) -> tuple[int, int, int]:
+    """How many were asked, served, and served wrongly. The tier sees only questions and answers."""
+    truths: dict[str, object] = {}
+    asked = served = wrong = 0
+    for asked, request in enumerate(requests, 1):
+        lookup = tier.look(Question(scope=request.scope, text=request.question))
+        if lookup.keys:
+            tier.served(lookup, lookup.keys[0])
+            served, wrong = served + 1, wrong + (truths[lookup.keys[0]] != request.truth)
+        else:
+            truths[str(asked)] = request.truth
+            tier.learn(lookup, Answer(str(asked), request.answer))
+            tier.catch_up()
+    return asked, served, wrong
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faq", default="rail", help="rail, clinic, or a folder of questions and answers")
+    parser.add_argument("--encoder", default="english")
+    parser.add_argument("--traffic", nargs="+", choices=TRAFFIC, default=["steady", "unique", "revised"])
+    parser.add_argument("--seeds", type=int, default=1)
+    arguments = parser.parse_args()
+    encoder, settings = Remembering(load_encoder(arguments.encoder)), SemanticSettings(mode="on")
+    print(
+        "| FAQ | Traffic | Requests | Served | Wrong / served | Worst seed | Wrong / all |\n"
+        + "|---" * 7
+        + "|"
+    )
+    held = True
+    for kind in arguments.traffic:
+        runs = []
+        for seed in range(arguments.seeds):
+            rng, name = random.Random(seed), arguments.faq
+            faq: Faq = Written(name, rng) if name in ("rail", "clinic") else Folder(Path(name), rng)
+            tier = SemanticTier(settings, open_archive(None), encoder, random=rng.random)
+            runs.append(replay(tier, traffic(faq, kind, rng)))
+            held &= not tier.summary().failures
+            tier.close()
+        asked, served, wrong = map(sum, zip(*runs, strict=True))
+        worst = max(run[2] / max(run[1], 1) for run in runs)
+        shares = f"{served / asked:.1%} | {wrong / max(served, 1):.2%} | {worst:.2%} | {wrong / asked:.2%}"
+        print(f"| {Path(arguments.faq).name} | {kind} | {asked:,} | {shares} |", flush=True)
+        held &= wrong <= settings.error_budget * served
+    sys.exit(0 if held else "the tier failed, or went over its budget")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+import asyncio
+import base64
+import threading
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+
+from askonce.semantic import erasure
+from askonce.semantic.encoders import loading
+from benchmarks.images import receipt, recompressed
+from tests.support.gateways import chat, said, verdict
+from tests.support.help_desk import BUDGET, answer_to, english, questions
+from tests.support.origin import answer
+
+ACME = {"askonce-tenant": "acme"}
+
+
+@pytest.fixture(autouse=True)
+def help_desk(origin, monkeypatch):
+    monkeypatch.setattr(loading, "load_encoder", lambda name: english())
+    known = dict(questions())
+
+    async def script(seen):
+        asked = str(seen.json["messages"][-1]["content"]).rpartition("Question: ")[2]
+        return answer(seen, answer_to(asked) if asked in known else "Something else.", origin.model)
+
+    origin.script, origin.model = script, "m"
+
+
+class Trained:
+    def __init__(self, gateway, request=lambda text: (text, ACME)):
+        self.gateway, self.request, self.asked = gateway, request, questions()
+        self.tier = gateway.gateway.exchange.neighbours.tier
+
+    async def serving(self, times=8):
+        """Ask until this many are served; `text` is the last of them."""
+        for text, _ in self.asked:
+            self.text = text
+            response = await self.gateway.ask(*self.request(self.text))
+            await asyncio.to_thread(self.tier.settle)
+            if verdict(response) == "semantic" and not (times := times - 1):
+                return response
+        raise AssertionError(self.tier.summary())
+
+    async def verdicts(self, body=None, headers=ACME):
+        """Without calling the model, and often enough for one try not to be an audit."""
+        headers = {**headers, "cache-control": "only-if-cached"}
+        return {verdict(await self.gateway.ask(body or self.text, headers)) for _ in range(4)}
+
+    async def sweep(self):
+        await erasure.sweep(self.gateway.engine, self.tier)
+        await asyncio.to_thread(self.tier.settle)
+
+
+@pytest.fixture
+def train(start):
+    async def train(toml="", **flags):
+        trained = Trained(await start(toml, semantic="on", error_budget=BUDGET, **flags))
+        await trained.serving()
+        return trained
+
+    return train
+
+
+async def test_only_the_question_may_differ(train, origin):
+    desk = await train()
+    calls, text = len(origin.calls), desk.text
+    assert "semantic" in await desk.verdicts(chat(text, stream=True))
+    user = {"role": "user", "content": text}
+    for body, headers in [
+        (text, {"askonce-tenant": "other"}),
+        (text, ACME | {"authorization": "Bearer other"}),
+        (text, ACME | {"askonce-access": "hr"}),
+        (text, ACME | {"askonce-versions": "prompt=2"}),
+        (text, ACME | {"askonce-depends": "doc:1"}),
+        (text, ACME | {"askonce-sample": "1"}),
+        (chat(text, model="other"), ACME),
+        (chat(text, top_k=3), ACME),
+        (chat(messages=[{"role": "system", "content": "Be brief."}, user]), ACME),
+        (chat(messages=[user, {"role": "assistant", "content": "Yes."}, user]), ACME),
+    ]:
+        assert await desk.verdicts(body, headers) == {"miss no-neighbour"}
+    tool = {"role": "tool", "tool_call_id": "1", "content": text}
+    for messages in [user, tool], [tool, user]:
+        assert await desk.verdicts(chat(messages=messages)) == {"miss absent"}
+    await desk.gateway.admin("versions", {"knowledge": "v2"})
+    assert await desk.verdicts() == {"miss no-neighbour"}
+    assert len(origin.calls) == calls
+
+
+async def test_offers_are_as_fresh_as_exact_hits_and_evidence_outlives_them(train):
+    desk = await train(ttl=100)
+    assert (
+        verdict(await desk.gateway.ask(next(desk.asked)[0], ACME | {"cache-control": "no-cache"}))
+        == "miss no-cache"
+    )
+    desk.gateway.advance(101)
+    assert "semantic" not in await desk.verdicts()
+    before = len(desk.gateway.outcomes)
+    await desk.serving(1)
+    assert len(desk.gateway.outcomes) - before < 15
+
+
+@pytest.mark.parametrize("store", ["embedded", "redis"])
+async def test_invalidation_stops_offers_at_once_and_then_erases(train, start, store, request, tmp_path):
+    flags = {}
+    if store == "redis":
+        flags = {
+            "store": request.getfixturevalue("redis_server").url,
+            "namespace": request.getfixturevalue("namespace"),
+        }
+    desk, without_tier = await train(**flags), await start(**flags)
+    await desk.gateway.ask("Is this one kept?", {"askonce-tenant": "other"})
+    await desk.sweep()
+    assert "semantic" in await desk.verdicts()
+    [pair] = desk.tier.audited_pairs(1)
+    await without_tier.invalidate(tenant="acme")
+    assert "semantic" not in await desk.verdicts()
+    await desk.sweep()
+    assert (desk.tier.size(), desk.tier.audited_pairs()) == (1, [])
+    assert await desk.verdicts() == {"miss no-neighbour"}
+    if store == "embedded":
+        files = b"".join(path.read_bytes() for path in tmp_path.rglob("semantic.db*"))
+        assert b"Is this one kept?" in files
+        assert pair.question.encode() not in files
+
+
+async def test_deleting_a_served_entry_withdraws_its_other_wordings(train):
+    desk = await train()
+    entry, size = (await desk.serving(1)).headers["askonce-entry"], desk.tier.size()
+    await desk.gateway.invalidate(entry=entry)
+    assert "semantic" not in await desk.verdicts()
+    await desk.sweep()
+    assert 0 < desk.tier.size() < size - 1
+
+
+async def test_evidence_starts_anew_when_another_snapshot_answers(train, origin):
+    desk = await train()
+    origin.model = "m-next"
+    await desk.gateway.ask("Who are you?")
+    assert await desk.verdicts() == {"miss no-neighbour"}
+
+
+async def test_a_marked_question_is_compared_instead_of_its_prompt(start):
+    def request(text, depends="doc:1"):
+        headers = {"askonce-question": quote(text), "askonce-depends": depends}
+        return f"{text[::-1]} {'context ' * 1000} Question: {text}", headers
+
+    desk = Trained(await start(semantic="on", error_budget=BUDGET), request)
+    await desk.serving()
+    assert await desk.verdicts(*request(desk.text, "doc:2")) == {"miss no-neighbour"}
+
+
+async def test_frames_are_compared_only_where_a_policy_allows(start):
+    picture, rng = receipt(np.random.default_rng(0))[0], np.random.default_rng(1)
+
+    def frame(model):
+        url = "data:image/jpeg;base64," + base64.b64encode(recompressed(picture, rng) + rng.bytes(4)).decode()
+        return chat(
+            [{"type": "text", "text": "Total?"}, {"type": "image_url", "image_url": {"url": url}}],
+            model=model,
+        )
+
+    gateway = await start('[policies.eyes]\nmodels = ["v"]\nsemantic.images = true', semantic="on")
+    for model, second in ("v", "miss evidence"), ("m", "miss no-neighbour"):
+        assert said(await gateway.ask(frame(model)))
+        await asyncio.to_thread(gateway.gateway.exchange.neighbours.tier.settle)
+        assert verdict(await gateway.ask(frame(model))) == second
+
+
+async def test_a_stuck_encoder_holds_up_no_exact_hit(start, monkeypatch):
+    gateway, stuck, release = await start(semantic="on"), threading.Event(), threading.Event()
+    await gateway.ask("known")
+
+    def readable(text):
+        stuck.set()
+        return not release.wait()
+
+    monkeypatch.setattr(english(), "readable", readable)
+    waiting = [asyncio.create_task(gateway.ask(f"new {n}")) for n in range(40)]
+    try:
+        await asyncio.to_thread(stuck.wait)
+        assert verdict(await gateway.ask("known")) == "hit"
+    finally:
+        release.set()
+    assert {response.status_code for response in await asyncio.gather(*waiting)} == {200}
