@@ -64,6 +64,10 @@ def test_a_workbook_gives_every_visible_sheet_that_has_the_header(tmp_path):
     assert pairs(tmp_path / "faq.xlsx") == [*PAIRS, ("Fee?", "5")]
 
 
+def test_a_broken_formula_is_no_answer(tmp_path):
+    assert pairs(saved(tmp_path, "question,answer\nThe\xa0fee?,#REF!\n")) == [("The fee?", None)]
+
+
 def test_one_column_keeps_its_commas(tmp_path):
     assert pairs(saved(tmp_path, "question\nHello, where is it?\n")) == [("Hello, where is it?", None)]
 
@@ -127,7 +131,7 @@ def test_a_time_format_settles_an_ambiguous_date(tmp_path):
 
 
 def test_what_stands_beside_a_bare_request_is_no_part_of_it(tmp_path):
-    [row] = Log(jsonl(tmp_path, {**CHAT, "top_k": 3, "time": MARCH_1, "response": "hello"}))
+    [row] = Log(jsonl(tmp_path, {**CHAT, "top_k": 3, "id": 7, "time": MARCH_1, "response": "hello"}))
     assert (row.request(), row.answer, row.reusable) == ({**CHAT, "top_k": 3}, "hello", False)
 
 

@@ -7,10 +7,9 @@ from askonce import Cache
 from askonce.core.digest import fingerprint
 from tests.support.gateways import LocalGateway, chat, said, verdict
 from tests.support.offline import BEARER, KEY, offline
-from tests.support.origin import answer
+from tests.support.origin import Origin, answer
 
 COLLEAGUE = {"authorization": "Bearer sk-second"}
-ELSEWHERE = "http://127.0.0.1:9"
 
 
 @pytest.fixture
@@ -24,15 +23,19 @@ def here(tmp_path):
 
 
 @pytest.fixture
-def there(tmp_path):
-    return ["--upstream", ELSEWHERE, "--data-dir", tmp_path / "colleague" / "data"]
+async def there(tmp_path):
+    """A colleague's store, and an upstream that must never be called."""
+    async with Origin() as upstream:
+        yield ["--upstream", upstream.url, "--data-dir", tmp_path / "colleague" / "data"]
+    assert not [call for call in upstream.calls if call.method == "POST"]
 
 
-def colleagues_gateway(tmp_path):
-    return LocalGateway(tmp_path / "colleague", upstream=[ELSEWHERE], offline=True)
+def colleagues_gateway(there):
+    _, url, _, data = there
+    return LocalGateway(data.parent, upstream=[url], offline=True)
 
 
-async def test_a_colleague_reruns_offline_under_another_key(tmp_path, start, place, file, there):
+async def test_a_colleague_reruns_offline_under_another_key(start, place, file, there):
     flags, store = place
     gateway = await start(**flags)
     requests = [
@@ -46,7 +49,7 @@ async def test_a_colleague_reruns_offline_under_another_key(tmp_path, start, pla
     assert await offline("export", file, *store) == (0, f"Wrote 5 entries to {file}.\n")
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert (await offline("import", file, *there, key="sk-second"))[1].startswith("Stored 5 ")
-    async with colleagues_gateway(tmp_path) as rerun:
+    async with colleagues_gateway(there) as rerun:
         for body, headers, path in requests:
             assert verdict(await rerun.ask(body, {**COLLEAGUE, **headers}, path)) == "hit"
         assert said(await rerun.ask("a", COLLEAGUE)) == "answer 1"
@@ -75,9 +78,7 @@ async def test_an_import_brings_back_nothing_that_was_invalidated(start, origin,
     assert [said(await gateway.ask(text, caller)) for text in "ab"] == ["answer 3", "answer 2"]
 
 
-async def test_only_what_could_be_served_is_exported_and_it_keeps_its_version(
-    tmp_path, start, file, here, there
-):
+async def test_only_what_could_be_served_is_exported_and_it_keeps_its_version(start, file, here, there):
     gateway = await start()
     await gateway.ask("earlier version", BEARER)
     await gateway.admin("versions", {"knowledge": "v8"})
@@ -85,31 +86,31 @@ async def test_only_what_could_be_served_is_exported_and_it_keeps_its_version(
     await gateway.ask("kept", BEARER)
     assert (await offline("export", file, *here))[1].startswith("Wrote 1 ")
     assert "knowledge=v8" in (await offline("import", file, *there))[1]
-    async with colleagues_gateway(tmp_path) as rerun:
+    async with colleagues_gateway(there) as rerun:
         assert (await rerun.ask("kept", BEARER)).status_code == 504
         await rerun.admin("versions", {"knowledge": "v8"})
         assert verdict(await rerun.ask("kept", BEARER)) == "hit"
 
 
-async def test_credentials_are_never_merged(tmp_path, start, file, here, there):
+async def test_credentials_are_never_merged(start, file, here, there):
     gateway = await start()
     await gateway.ask("a", BEARER)
     await gateway.ask("b", COLLEAGUE)
     await offline("export", file, *here)
     assert "several credentials" in (await offline("import", file, *there))[1]
     await offline("import", file, *there, "--from", fingerprint("sk-second"))
-    async with colleagues_gateway(tmp_path) as rerun:
+    async with colleagues_gateway(there) as rerun:
         assert [(await rerun.ask(text, BEARER)).status_code for text in "ab"] == [504, 200]
 
 
-async def test_an_answer_keeps_its_age_unless_renewed(tmp_path, start, file, here, there):
+async def test_an_answer_keeps_its_age_unless_renewed(start, file, here, there):
     gateway = await start()
     gateway.advance(-3000)
     await gateway.ask("a", BEARER)
     await offline("export", file, *here)
     await offline("import", file, *there)
     await offline("import", file, *there, "--renew", key="sk-second")
-    async with colleagues_gateway(tmp_path) as rerun:
+    async with colleagues_gateway(there) as rerun:
         assert int((await rerun.ask("a", BEARER)).headers["age"]) >= 3000
         rerun.advance(1000)
         assert [(await rerun.ask("a", caller)).status_code for caller in (BEARER, COLLEAGUE)] == [504, 200]

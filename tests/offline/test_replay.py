@@ -11,7 +11,7 @@ from askonce.insight.replay.curves import Curves
 from askonce.insight.replay.running import Assumptions, Pass
 from askonce.insight.replay.summing import report_of
 from askonce.settings.loading import settings_from
-from tests.support.gateways import chat
+from tests.support.gateways import chat, command
 from tests.support.offline import completion, invoke, write_lines
 
 START = 1_750_000_000
@@ -134,6 +134,13 @@ def test_a_table_is_taken_as_reusable_and_its_name_stays_text(tmp_path):
     assert "&lt;b&gt;[bold]faq.csv" in page and "<b>" not in page and "<script" not in page
     assert page.count("<svg") == 3
     assert "would overwrite" in invoke("replay", log, "--html", log)[1]
+
+
+def test_the_summary_prints_in_any_encoding(tmp_path):
+    result = command(
+        "replay", write_lines(tmp_path / "log.jsonl", [chat()] * 2), environ={"PYTHONIOENCODING": "ascii"}
+    )
+    assert (result.returncode, "Hit rate" in result.stdout) == (0, True)
 
 
 def test_traffic_without_repeats_is_told_that_the_cache_would_not_pay(tmp_path):

@@ -15,7 +15,7 @@ from tests.support.origin import answer
 @pytest.fixture
 def faq(tmp_path):
     (tmp_path / "template.json").write_text(json.dumps(chat("{{question}}"), indent=2))
-    (tmp_path / "faq.csv").write_text("Question;Answer\nFee?;None.\nLimit?;500 €\n", "utf-8")
+    (tmp_path / "faq.csv").write_text("Question;Answer;Duration\nFee?;None.;a week\nLimit?;500 €\n", "utf-8")
     return [tmp_path / "faq.csv", "--template", tmp_path / "template.json"]
 
 

@@ -80,6 +80,7 @@ def warm(
     log = Log(
         file, responses, questions, question_column, answer_column, encoding, time_format, skip_bad_lines
     )
+    log.timed_questions = False
 
     async def work(assembly: Assembly) -> bool:
         for mismatch in mismatches(Profile.of(settings), await published(assembly.store)):

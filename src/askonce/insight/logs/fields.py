@@ -15,6 +15,8 @@ ANSWER = (
     *("answer", "answers", "a", "response", "reply", "completion", "answer text", "output"),
     *("答案", "回答", "回复", "标准答案"),
 )
+_NO_ANSWERS = frozenset({"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"})
+"""What a spreadsheet shows for a broken formula must never be served as an answer."""
 CIRCUMSTANCES: Columns = {
     "time": ("time", "timestamp", "ts", "created at", "start time", "datetime", "时间"),
     "seconds": ("seconds", "latency", "latency s", "latency seconds", "duration", "duration s"),
@@ -46,8 +48,9 @@ def question_row(line: int, record: Mapping[str, str], template: Template | None
         raise ValueError("the question is empty")
     if template is None:
         template = Template.chat(record["model"]) if record.get("model") else _UNNAMED
-    body = template.fill(record["question"])
-    row = Row(line, template.path, body, answer=record.get("answer") or None, reusable=True)
+    body = template.fill(record["question"].replace("\N{NO-BREAK SPACE}", " "))
+    answer = record.get("answer", "")
+    row = Row(line, template.path, body, answer=None if answer in _NO_ANSWERS else answer, reusable=True)
     return add_circumstances(row, record, times)
 
 

@@ -33,6 +33,8 @@ class Log:
     encoding: str | None = None
     time_format: str | None = None
     skip_bad_lines: bool = False
+    timed_questions: bool = True
+    """False leaves a table's times and latencies unread: an FAQ's "duration" may mean anything."""
     skipped: int = field(default=0, init=False)
     _source: Source | None = field(default=None, init=False)
 
@@ -62,6 +64,8 @@ class Log:
             "question": (self.question_column,) if self.question_column else QUESTION
         }
         optional: Columns = {"model": ("model",), **CIRCUMSTANCES}
+        if not self.timed_questions:
+            optional = {name: optional[name] for name in ("model", "tenant", "caller")}
         if self.answer_column:
             required["answer"] = (self.answer_column,)
         else:
@@ -69,6 +73,8 @@ class Log:
         is_json, lines = (False, iter(())) if source.is_workbook else sniff(source)
         if is_json:
             return self._json_rows(source, lines, {**required, **optional})
+        if self.responses:
+            raise source.error(0, "--responses goes with the input file of a batch, not with a table")
         table = Table(source, required, optional, self._on_bad_line)
         records = table.from_workbook() if source.is_workbook else table.from_text(lines)
         times = Times(self.time_format)

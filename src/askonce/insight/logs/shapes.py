@@ -27,6 +27,8 @@ _ENVELOPE: Columns = {
     "origin": ("askonce",),
     "custom_id": ("custom id",),
     **CIRCUMSTANCES,
+    # What loggers put beside a bare request would otherwise make each one distinct.
+    **{name: (name,) for name in ("id", "request id", "trace id", "usage", "cost", "error")},
 }
 _OPEN_BRACE, _QUOTE = b'{"'
 

@@ -12,6 +12,7 @@ from askonce.insight.logs.source import Source
 Cells = Iterator[tuple[int, list[str]]]
 """Rows, each with the number of the line on which it starts."""
 
+_LARGEST_PART_MB = 512
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError, EOFError, TypeError)
 
 
@@ -22,6 +23,9 @@ def read_sheets(source: Source) -> Iterator[Cells]:
     except ImportError as error:
         raise source.error(0, "reading .xlsx needs askonce's `reports` extra; or save it as CSV") from error
     try:
+        # openpyxl holds each cell, and all shared strings, in memory.
+        if any(part.file_size > _LARGEST_PART_MB * 2**20 for part in zipfile.ZipFile(source.file).infolist()):
+            raise source.error(0, f"a part of it unpacks to more than {_LARGEST_PART_MB} MB; save it as CSV")
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(source.file, read_only=True, data_only=True)
     except (*_DAMAGE, ValueError) as error:

@@ -5,10 +5,10 @@ Two wordings of one answer may share few words, but they resemble the same other
 
 from collections import Counter, deque
 from enum import Enum, auto
-from math import sqrt
 
 import numpy as np
 
+from askonce.insight.audits.verdicts import estimate
 from askonce.insight.replay.report import SemanticErrors
 from askonce.semantic.learning.claims import Clash, claims_of, clash
 from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies, Terms, terms_of
@@ -20,7 +20,6 @@ _BY_CHANCE = 0.9
 _MOST_BY_CHANCE = 0.25
 _ALIKE = 0.25
 _TERMS_OF_AN_EDIT = 4
-_Z = 1.96
 
 
 class Ruling(Enum):
@@ -82,20 +81,14 @@ class Referee:
 
     def errors(self) -> SemanticErrors:
         judged, wrong = self._rulings.total(), self._rulings[Ruling.WRONG]
+        share = estimate(wrong, judged)
         return SemanticErrors(
             judged=judged,
             wrong=wrong,
             doubtful=self._rulings[Ruling.DOUBTFUL],
             wrong_percent=round(100 * wrong / judged, 4) if judged else None,
-            interval_percent=_wilson_percent(wrong, judged) if judged else None,
+            interval_percent=(round(100 * share.low, 4), round(100 * share.high, 4)) if judged else None,
             budget_percent=100 * self._budget,
             wrong_lines=self._lines[Ruling.WRONG],
             doubtful_lines=self._lines[Ruling.DOUBTFUL],
         )
-
-
-def _wilson_percent(wrong: int, judged: int) -> tuple[float, float]:
-    centre = wrong + _Z**2 / 2
-    spread = _Z * sqrt(wrong * (judged - wrong) / judged + _Z**2 / 4)
-    scale = 100 / (judged + _Z**2)
-    return round(max(centre - spread, 0) * scale, 4), round((centre + spread) * scale, 4)

@@ -1,5 +1,7 @@
 """A report in the terminal."""
 
+from io import TextIOWrapper
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -9,6 +11,9 @@ from askonce.insight.replay.wording import curve_sections, headline, sections, v
 
 
 def show(report: Report, console: Console) -> None:
+    if isinstance(console.file, TextIOWrapper):
+        # Not every terminal or Windows pipe has ≈, × and µ.
+        console.file.reconfigure(errors="replace")
     console.print(Text(headline(report), "bold"))
     console.print(Text(verdict(report), "yellow" if report.latency.pays is False else ""))
     for section in (*sections(report), *curve_sections(report)):

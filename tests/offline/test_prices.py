@@ -1,0 +1,20 @@
+import pytest
+
+from askonce.core.outcome import Usage
+from askonce.settings.prices import Price, cost
+
+
+@pytest.mark.parametrize(
+    ("usage", "price", "millionths"),
+    [
+        (Usage(100, 10), Price(input=2, output=10), 300),
+        (Usage(100, 10, 40), Price(input=2, output=10, cached=0.5), 240),
+        (Usage(100, 10, 40), Price(input=2, output=10), 300),
+        (Usage(100), Price(input=2, output=0), 200),
+        (Usage(100), Price(input=2, output=10), None),
+        (Usage(None, 10), Price(input=2, output=10), None),
+        (Usage(100, 10), None, None),
+    ],
+)
+def test_cost(usage, price, millionths):
+    assert cost(usage, price) == (millionths and pytest.approx(millionths / 1e6))
