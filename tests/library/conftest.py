@@ -21,7 +21,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module, name in ((sessions, "BlockingRuntime"), (loops, "LoopRuntime")):
+    for module, name in ((sessions, "BlockingRuntime"), (loops, "AsyncioRuntime")):
         monkeypatch.setattr(module, name, partial(getattr(module, name), now=clock))
     return clock
 

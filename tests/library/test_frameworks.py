@@ -7,23 +7,22 @@ import pytest
 from aiohttp import web
 from langchain_core.language_models import FakeListLLM, GenericFakeChatModel
 from langchain_core.outputs import Generation
-from langchain_openai import ChatOpenAI
+from langchain_openai import ChatOpenAI, OpenAI
 
 from askonce import AsyncCache, Cache, last_outcome, scope
+from askonce.core.digest import fingerprint
 from askonce.langchain import LangChainCache
-from tests.support.answers import chat
+from tests.support.answers import chat, completion
 
 
-def chat_model(front, **options):
+def chat_model(front, kind=ChatOpenAI, **options):
     # LangChain's own clients would be shared among the tests' event loops.
     options |= {
         "http_client": httpx2.Client(verify=False),
         "http_async_client": httpx2.AsyncClient(verify=False),
     }
-    options = {"temperature": 0, "max_retries": 0, **options}
-    return ChatOpenAI(
-        model="m", api_key="key", base_url=f"{front.url}/v1", cache=LangChainCache(front.cache), **options
-    )
+    options = {"temperature": 0, "max_retries": 0, "api_key": "key", "base_url": f"{front.url}/v1", **options}
+    return kind(model="m", cache=LangChainCache(front.cache), **options)
 
 
 def invoking(front, model):
@@ -40,6 +39,29 @@ async def test_langchain_follows_scopes_and_invalidation(front, origin):
         await front.invalidate(depends=["doc:1"])
         assert (await front.value(invoke, "Hello")).content == "answer 3"
     assert (await front.value(invoke, "Hello")).content == "answer 1"
+
+
+@pytest.mark.parametrize("kind", [ChatOpenAI, OpenAI])
+async def test_no_langchain_answer_crosses_a_key_or_an_endpoint(front, origin, monkeypatch, kind):
+    async def calls(**options):
+        before = len(origin.calls)
+        await front.value(invoking(front, chat_model(front, kind, **options)), "Hello")
+        return len(origin.calls) - before
+
+    variants = [{}, {"api_key": "other"}, {"base_url": f"{origin.url}/elsewhere/v1"}]
+
+    async def anywhere(seen):
+        return web.json_response(chat() if kind is ChatOpenAI else completion())
+
+    origin.script = anywhere
+    assert [await calls(**options) for options in variants * 2] == [1, 1, 1, 0, 0, 0]
+    for place, expected in [("a", 1), ("b", 1), ("a", 0)]:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{origin.url}/{place}/v1")
+        assert await calls(base_url=None) == expected
+    await front.invalidate(credential=fingerprint("other"))
+    assert [await calls(**options) for options in variants] == [0, 1, 0]
+    if kind is ChatOpenAI:
+        assert [await calls(api_key=lambda: "key") for _ in "12"] == [1, 1]
 
 
 async def test_langchain_keeps_no_answer_that_began_before_an_invalidation(front, origin):
@@ -100,12 +122,12 @@ def test_langchain_models_that_show_only_their_type_never_share(tmp_path):
 
 
 async def test_llama_index(tmp_path, origin):
-    from llama_index.llms.openai import OpenAI
+    from llama_index.llms.openai import OpenAI as LlamaOpenAI
 
     async with AsyncCache(tmp_path) as awaited:
         with Cache(tmp_path) as cache:
             clients = {"http_client": cache.http_client(), "async_http_client": awaited.http_client()}
-            model = OpenAI(
+            model = LlamaOpenAI(
                 "gpt-4o-mini", temperature=0, api_key="key", api_base=f"{origin.url}/v1", **clients
             )
             assert (await asyncio.to_thread(model.complete, "Hello")).text == "answer 1"

@@ -1,6 +1,6 @@
 import functools
 import inspect
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 
 import pydantic
 import pytest
@@ -238,3 +238,94 @@ def test_a_bad_option_is_named(cache, options, named):
 def test_a_generator_is_refused(cache):
     with pytest.raises(SettingsError, match="generator"):
         cache.memoize(lambda: (yield))
+
+
+def assigned_later(cache, value):
+    held = None
+    function = cache.memoize(lambda: held)
+    held = value
+    return function
+
+
+def on_the_function(cache, value):
+    def function():
+        return function.held
+
+    function.held = value
+    return cache.memoize(function)
+
+
+def on_the_class(cache, value):
+    class Local:
+        held = value
+
+        @cache.memoize
+        @staticmethod
+        def function():
+            return __class__.held
+
+    return Local.function
+
+
+def in_an_inner_closure(cache, value):
+    held = None
+    inner = cache.memoize(lambda: held)
+    outer = cache.memoize(lambda: inner())
+    held = value
+    return outer
+
+
+@dataclass(frozen=True)
+class Sealed:
+    secret: InitVar[int]
+
+    def __post_init__(self, secret):
+        object.__setattr__(self, "held", secret)
+
+
+def beside_the_fields(cache, value):
+    sealed = Sealed(value)
+    return cache.memoize(lambda: sealed.held)
+
+
+@pytest.mark.parametrize(
+    "make", [assigned_later, on_the_function, on_the_class, in_an_inner_closure, beside_the_fields]
+)
+def test_closures_never_share_wherever_their_difference_is_kept(cache, make):
+    functions = [make(cache, value) for value in (1, 2)]
+    assert [function() for function in functions * 2] == [1, 2, 1, 2]
+    assert last_outcome().result == "hit"
+
+
+def test_a_counter_that_a_helper_raises_is_no_part_of_the_key(cache):
+    count = 0
+
+    def search():
+        nonlocal count
+        count += 1
+
+    function = cache.memoize(lambda: search() or count)
+    assert [function(), function()] == [1, 1]
+
+
+def test_a_decorator_that_adds_an_argument_cannot_move_another_into_an_ignored_place(cache):
+    def connected(function):
+        return functools.wraps(function)(lambda *args: function("connection", *args))
+
+    @cache.memoize(ignore=["connection"])
+    @connected
+    def search(connection, question=""):
+        return question
+
+    assert [search("a"), search("b"), search("a"), last_outcome().result] == ["a", "b", "a", "hit"]
+
+
+def test_class_methods_and_callables_without_a_signature(cache):
+    class Index:
+        @cache.memoize
+        @classmethod
+        def find(cls, text):
+            return text
+
+    for function in (Index.find, cache.memoize(functools.cache(str.upper), name="upper"), cache.memoize(str)):
+        assert results(function, (["a"], {}), (["a"], {}), (["b"], {})) == ["miss", "hit", "miss"]

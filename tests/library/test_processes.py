@@ -142,3 +142,26 @@ def test_bad_settings_and_selectors_are_named(tmp_path, cache):
     for selection in ({}, {"depends": []}, {"tennant": "a"}, {"access": "hr", "tenant": None}):
         with pytest.raises(AskonceError):
             cache.invalidate(**selection)
+
+
+def test_spawned_workers_share_values_of_the_scripts_own_classes(tmp_path):
+    source = """
+        import dataclasses, multiprocessing
+        from askonce import Cache, last_outcome
+
+        @dataclasses.dataclass
+        class Row:
+            text: str
+
+        @Cache("data").memoize
+        def find():
+            return Row("a")
+
+        def work():
+            return type(find()) is Row and last_outcome().result
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(work(), pool.apply(work), work())
+    """
+    assert script(tmp_path, source) == ["miss", "hit", "hit"]

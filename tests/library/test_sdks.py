@@ -209,3 +209,13 @@ async def test_the_sdk_sees_its_own_kind_of_error(front, origin):
     origin.gate.set()
     with pytest.raises(openai.APIConnectionError):
         await front.start(front.chat, "Other")
+
+
+async def test_a_timeout_limits_the_wait_for_an_identical_call(front, origin):
+    origin.gate.clear()
+    first = front.start(front.chat)
+    await origin.called(1)
+    with pytest.raises(openai.APITimeoutError):
+        await front.value(front.chat, timeout=0.05)
+    origin.gate.set()
+    assert ((await first)[0], len(origin.calls)) == ("answer 1", 1)

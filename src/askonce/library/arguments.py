@@ -22,8 +22,8 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], ignore: Collection[str] = ()) -> None:
         # A wrapper may pass on other arguments than it takes, so only its own signature is sure to fit.
-        self._own = inspect.signature(function, follow_wrapped=False)
-        self._signature = inspect.signature(function)
+        self._own = _signature_of(function, follow_wrapped=False)
+        self._signature = _signature_of(function)
         self._title = getattr(function, "__qualname__", repr(function))
         parameters = self._signature.parameters
         self._ignore = frozenset(ignore)
@@ -62,7 +62,10 @@ class Signature:
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:
-            self._own.bind(*args, **kwargs)
+            try:
+                self._own.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self._title}(): {error}") from None
             return [*(_DEFAULT for _ in self.names), args, self._sorted(kwargs)]
         omitted = self._defaults.keys() - bound.arguments.keys()
         bound.apply_defaults()
@@ -75,7 +78,14 @@ class Signature:
         for name in self._opaque:
             if given[name] is self._defaults[name]:
                 given[name] = _DEFAULT
-        return [given[name] for name in self.names]
+        kept = [given[name] for name in self.names]
+        if self._wraps and self._ignore:
+            # A wrapper that adds an argument of its own moves the others along, so this may be any of them.
+            placed = zip(self._all, args, strict=False)
+            kept.append(
+                {name: value for name, value in placed if name in self._ignore and _has_identity(value)}
+            )
+        return kept
 
     def _sorted(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {name: kwargs[name] for name in sorted(kwargs) if name not in self._ignore}
@@ -93,6 +103,14 @@ class Signature:
                 f"Give its class a __cache_key__() method, or pass ignore=[{name!r}] if it "
                 "cannot change the result."
             ) from None
+
+
+def _signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except ValueError:
+        # Many callables written in C, such as lru_cache's wrapper, do not tell.
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def spell_key(key: object) -> bytes:

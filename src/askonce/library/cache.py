@@ -126,7 +126,7 @@ class Cache(BaseCache):
         """The result kept under this key in the present scope; else call `compute`, and keep that."""
         if is_async(compute):
             raise SettingsError("get_or_compute was given a coroutine function: use AsyncCache for those")
-        return run(self._computation(self._sessions.blocking(), key, compute, options).result())  # type: ignore[no-any-return]
+        return self._computation(self._sessions.blocking(), key, compute, options).wait()  # type: ignore[no-any-return]
 
     def invalidate(self, **selection: Unpack[Selection]) -> None:
         """Once this returns, nobody on the same store gets those answers. Raises StoreError otherwise."""

@@ -30,10 +30,15 @@ def _class_kind(
     return test, Kind(code, lambda value: [classes.label(type(value)), state(value)], rebuild)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def _take_dataclass(value: Any) -> dict[str, Any]:
     fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if hasattr(value, f.name)}
-    others = getattr(value, "__dict__", {})
-    return fields | {name: held for name, held in others.items() if name != "__orig_class__"}
+    return fields | classes.attributes(value)
+
+
+def _take_named_tuple(value: Any) -> list[Any]:
+    if classes.attributes(value):
+        raise Unsupported(type(value))
+    return list(value)
 
 
 def _with_attributes(cls: Any, attributes: dict[str, Any]) -> Any:
@@ -97,8 +102,10 @@ _BY_CLASS = (
     _class_kind(
         40, lambda cls: issubclass(cls, enum.Enum), lambda member: member.value, lambda cls, held: cls(held)
     ),
-    _class_kind(41, _is_plain_dataclass, _attributes, _with_attributes),
-    _class_kind(42, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"), list, tuple.__new__),
+    _class_kind(41, _is_plain_dataclass, _take_dataclass, _with_attributes),
+    _class_kind(
+        42, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"), _take_named_tuple, tuple.__new__
+    ),
     _class_kind(
         43,
         classes.is_pydantic,

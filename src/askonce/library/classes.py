@@ -18,17 +18,27 @@ def label(cls: type) -> str:
     known = _labels.get(cls)
     if known is None:
         path = f"{cls.__module__}:{cls.__qualname__}"
-        known = f"{path}:{_layout(cls) if _look_up(path) is cls else os.urandom(12).hex()}"
+        layout = _layout(cls) if _look_up(path) is cls else os.urandom(12).hex()
+        # A script's spawned workers know it by another name.
+        known = f"{path.replace('__mp_main__:', '__main__:')}:{layout}"
         _labels[cls] = known
         _classes[known] = cls
     return known
 
 
 def find(wanted: str) -> Any:
-    cls = _classes.get(wanted) or _look_up(wanted.rpartition(":")[0])
-    if not isinstance(cls, type) or label(cls) != wanted:
-        raise LookupError(f"the class {wanted} has changed or is not loaded")
-    return cls
+    # By its name first: a notebook's cell that is run again makes a new class, while the old one lives on.
+    for cls in (_look_up(wanted.rpartition(":")[0]), _classes.get(wanted)):
+        if isinstance(cls, type) and label(cls) == wanted:
+            return cls
+    raise LookupError(f"the class {wanted} has changed or is not loaded")
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """All that an instance holds, in its dictionary or in slots, declared as a field or not."""
+    state: Any = object.__getstate__(value)
+    held = {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}
+    return {name: inner for name, inner in held.items() if name != "__orig_class__"}
 
 
 def is_pydantic(cls: type) -> bool:

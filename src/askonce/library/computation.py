@@ -29,6 +29,10 @@ from askonce.stores.local import Copy
 
 log = logging.getLogger("askonce")
 
+_NOT_AWAITED = (
+    "it returns something to await: use an `async def` that awaits it, or AsyncCache.get_or_compute"
+)
+
 Held = tuple[Any]
 """A result in a box, since the engine takes None for no answer."""
 
@@ -37,6 +41,7 @@ class Computation(Errand[Held]):
     solitary = False
     _context: Context | None = None
     """That of the caller who set off a refresh."""
+    _stop: StopIteration | None = None
     _learn: Callable[[Head, str], None] | None = None
 
     def __init__(
@@ -50,6 +55,16 @@ class Computation(Errand[Held]):
         self.kwargs = kwargs
         self.outcome = Outcome(Result.MISS, None, API, job.terms.title, "", "", ask.about.tenant)
         self._outer = current_lineage.get()
+
+    def wait(self) -> Any:
+        """The result, for a thread."""
+        try:
+            return run(self.result())
+        except RuntimeError:
+            # Python has turned it into this on its way out of our coroutines.
+            if self._stop is None:
+                raise
+        raise self._stop
 
     async def result(self) -> Any:
         outcome, began = self.outcome, perf_counter()
@@ -186,6 +201,9 @@ class Computation(Errand[Held]):
         try:
             value = self.job.function(*self.args, **self.kwargs)
             return await value if not self.engine.runtime.blocking and isinstance(value, Awaitable) else value
+        except StopIteration as stop:
+            self._stop = stop
+            raise
         finally:
             current_lineage.reset(token)
 
@@ -231,7 +249,11 @@ class Computation(Errand[Held]):
                 return values.encode(value)
             except Unsupported as error:
                 self.outcome.unstored = Reason.MALFORMED
-                self._warn(f"a value of type {error} cannot be stored")
+                self._warn(
+                    _NOT_AWAITED
+                    if isinstance(value, Awaitable)
+                    else f"a value of type {error} cannot be stored"
+                )
         return None
 
     def _warn(self, why: str) -> None:

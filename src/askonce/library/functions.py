@@ -1,4 +1,4 @@
-"""A function's identity: its name, its code, and what it had captured when it was decorated."""
+"""A function's identity: its name, its code, and what it has captured."""
 
 import dataclasses
 import dis
@@ -17,7 +17,9 @@ from askonce.library import classes, values
 from askonce.library.kinds import IMMUTABLE, Unsupported
 
 MEMOIZED = "__askonce__"
-"""The attribute of a memoized function that holds it and its identity."""
+"""The attribute of a memoized function that holds it, the digest of its terms and its first identity."""
+
+_UNASSIGNED = object()
 
 
 class Token:
@@ -43,7 +45,15 @@ class Identity:
         self.tokens: list[Token] = []
         self._named = name is not None
         self._visiting: list[object] = []
+        self._read: list[tuple[CellType, object]] = []
+        self._written: set[int] = set()
         self.digest = digest(values.encode([name, sys.implementation.cache_tag, self._describe(function)]))
+        self.captured = [(cell, held) for cell, held in self._read if id(cell) not in self._written]
+        """The variables that were taken by their value, which is not that of a counter."""
+
+    def is_outdated(self) -> bool:
+        """A variable has been assigned since, so another closure may now be the one that this describes."""
+        return any(_content(cell) is not held for cell, held in self.captured)
 
     def _describe(self, value: Any) -> Any:
         if any(value is outer for outer in self._visiting):
@@ -76,7 +86,7 @@ class Identity:
         if isinstance(value, type):
             return ["class", classes.label(value)]
         if isinstance(value, tuple):
-            return [classes.label(cls), [self._describe(item) for item in value]]
+            return [classes.label(cls), [self._describe(item) for item in value], self._attributes(value)]
         if cls is frozenset:
             return ["frozenset", sorted(values.encode(self._describe(item)) for item in value)]
         return self._object(value)
@@ -96,9 +106,11 @@ class Identity:
         except Unsupported:
             pass
         if dataclasses.is_dataclass(value) and cls.__dataclass_params__.frozen:
-            fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
-            return ["frozen", classes.label(cls), self._describe(fields), call]
+            return ["frozen", classes.label(cls), self._attributes(value), call]
         return ["object", self._token(value), call]
+
+    def _attributes(self, value: object) -> Any:
+        return [[name, self._describe(held)] for name, held in classes.attributes(value).items()]
 
     def _token(self, value: object) -> bytes:
         if self._named:
@@ -108,15 +120,22 @@ class Identity:
 
     def _function(self, function: Any) -> Any:
         # functools.wraps copies the attribute to outer wrappers, which are other functions.
-        owner, identity = vars(function).get(MEMOIZED, (None, None))
+        owner, terms, first = vars(function).get(MEMOIZED, (None, None, None))
         if owner is function:
-            return ["memoized", identity]
+            self._read += [pair for pair in first.captured if _content(pair[0]) is pair[1]]
+            return [
+                "memoized",
+                terms,
+                [_content(cell) is held or self._cell(cell) for cell, held in first.captured],
+            ]
         code = function.__code__
         rebound = set(_rebound(code))
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        self._written.update(id(cell) for name, cell in cells.items() if name in rebound)
         captured = [
-            self._token(cell) if name in rebound else self._cell(cell, name, function)
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+            self._token(cell) if name in rebound else self._cell(cell) for name, cell in cells.items()
         ]
+        own = tuple(pair for pair in vars(function).items() if pair[0] in code.co_names and cells)
         positional = zip(
             code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
         )
@@ -129,15 +148,12 @@ class Identity:
             function.__qualname__,
             self._code(code),
             captured,
-            self._describe(defaults),
+            self._describe(defaults + own),
         ]
 
-    def _cell(self, cell: CellType, name: str, function: FunctionType) -> Any:
-        try:
-            return self._describe(cell.cell_contents)
-        except ValueError:
-            # Not assigned yet. A function's own name and its class never are, while it is being decorated.
-            return name if name in (function.__name__, "__class__") else self._token(cell)
+    def _cell(self, cell: CellType) -> Any:
+        self._read.append((cell, held := _content(cell)))
+        return ["unassigned"] if held is _UNASSIGNED else self._describe(held)
 
     def _code(self, code: CodeType) -> Any:
         """Without line numbers, so that moving a function or editing its comments keeps its results."""
@@ -150,6 +166,13 @@ class Identity:
                 for constant in code.co_consts
             ],
         ]
+
+
+def _content(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNASSIGNED
 
 
 def _rebound(code: CodeType) -> Iterator[str]:

@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -70,6 +71,7 @@ EXACT: dict[type, Kind] = {
     Counter: Kind(22, dict, Counter),
     defaultdict: Kind(23, _take_defaultdict, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
     deque: Kind(24, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
+    SimpleNamespace: Kind(25, vars, lambda held: SimpleNamespace(**held)),
 }
 UNORDERED = (EXACT[set], EXACT[frozenset])
 IMMUTABLE = (bytes, str, int, float, complex, range, Decimal, Fraction, UUID, date, time, timedelta, PurePath)

@@ -11,7 +11,7 @@ from langchain_core.outputs import ChatGeneration, Generation
 from askonce.core.digest import digest, digest_of
 from askonce.core.entry import About
 from askonce.core.ledger import Change
-from askonce.core.markers import marker, selectable
+from askonce.core.markers import marker, scope_markers, selectable
 from askonce.core.outcome import Outcome, Reason, Result
 from askonce.engine.ask import Ask, Draft, Findings, Look, key_of
 from askonce.engine.flight import Ending, Flight
@@ -19,6 +19,7 @@ from askonce.library import values
 from askonce.library.cache import AsyncCache, Cache
 from askonce.library.errors import NotCached
 from askonce.library.kinds import Unsupported
+from askonce.library.langchain_models import asker_of, calling_model
 from askonce.library.langchain_reading import flaw_in, read_call
 from askonce.library.lineage import basis_of, current_lineage, latest
 from askonce.library.scopes import current_scope
@@ -33,29 +34,29 @@ log = logging.getLogger("askonce")
 _HINTS: dict[Reason | None, str] = {
     Reason.SAMPLED: "a LangChain call was not cached because it shows neither temperature 0 nor a seed. To "
     "reuse answers to such calls, pass reuse_sampled=True to the cache",
-    Reason.AMBIGUOUS: "a LangChain call was not cached because its model shows only its type. Give that "
+    Reason.AMBIGUOUS: "a LangChain call was not cached because its model shows only its type, or "
+    "hides its credential in a function or an object. Give that "
     'model a cache of its own: LangChainCache(cache, model="its name")',
 }
 """Each is given once."""
 _API = "langchain"
 _MOST_PENDING = 2048
 _OVERFLOWED = ""
+_Miss = tuple[Ask, Look, Outcome]
 
 # LangChain says nothing when a call begins or fails, so a miss's stamp waits here for its update.
-_pending: ContextVar[dict[str, tuple[Look, Outcome] | None] | None] = ContextVar(
-    "askonce.pending", default=None
-)
+_pending: ContextVar[dict[str, _Miss | None] | None] = ContextVar("askonce.pending", default=None)
 
 
 class LangChainCache(BaseCache):
     """Follows the cache's scopes, invalidation, sampling and completeness rules.
 
-    LangChain shows a cache neither the credential nor a failed call. For a partition per credential, one
-    call per herd and the semantic tier, give the model `http_client=cache.http_client()` instead.
+    LangChain does not show a cache a failed call. For one call per herd and the semantic tier, give the
+    model `http_client=cache.http_client()` instead.
     """
 
     def __init__(self, cache: Cache | AsyncCache | None = None, *, model: str = "") -> None:
-        """`model` names the model and its settings, for one that tells LangChain nothing but its type."""
+        """`model` names the model and its settings, for one that does not show them all."""
         self._model = model
         self._sessions = (cache or Cache())._sessions
         self._policy = self._sessions.settings.defaults
@@ -80,17 +81,26 @@ class LangChainCache(BaseCache):
     async def aclear(self, **kwargs: Any) -> None:
         await self._sessions.on_loop().engine.books.record(Change(marks=(marker("api", _API),)))
 
-    def _ask(self, prompt: str, llm_string: str) -> tuple[Ask, Reason | None]:
+    def _ask(self, prompt: str, llm_string: str) -> tuple[str, Ask, Reason | None]:
+        """The first names the call until its update, though the model may open a client meanwhile."""
         scope, (model, bypass) = current_scope.get(), read_call(prompt, llm_string, self._model, self._policy)
+        asker = asker_of(caller := calling_model())
+        if asker.hidden and not self._model:
+            bypass = bypass or Reason.AMBIGUOUS
         content = digest_of(
             _API, self._model, self._rules, scope.digest, digest(values.encode([prompt, llm_string]))
         )
-        markers = (*scope.markers, *selectable("model", [model], scope.tenant), marker("api", _API))
+        markers = (
+            *scope_markers(scope.tenant, scope.access, asker.fingerprints),
+            *selectable("model", [model], scope.tenant),
+            marker("api", _API),
+        )
         about = About(_API, model, tenant=scope.tenant, content=content)
-        return Ask(key_of(content, "", ""), life_of(self._policy), markers, about, scope.depends), bypass
+        ask = Ask(key_of(content, "", asker.digest), life_of(self._policy), markers, about, scope.depends)
+        return f"{content}:{id(caller)}", ask, bypass
 
     async def _lookup(self, session: Session, prompt: str, llm_string: str) -> list[Generation] | None:
-        ask, bypass = self._ask(prompt, llm_string)
+        call, ask, bypass = self._ask(prompt, llm_string)
         outcome = Outcome(Result.BYPASS, bypass, _API, ask.about.model, tenant=ask.about.tenant)
         latest.set(outcome)
         if hint := _HINTS.pop(bypass, None):
@@ -101,7 +111,7 @@ class LangChainCache(BaseCache):
             outcome.result, outcome.entry = Result.MISS, look.key
             generations = await _find(session, ask, look, outcome)
             if generations is None:
-                _remember(ask.key, look, outcome)
+                _remember(call, (ask, look, outcome))
         session.report(outcome)
         if generations is None and session.settings.offline:
             raise NotCached(f"the cache is offline and has no answer for this call ({outcome.reason})")
@@ -110,13 +120,13 @@ class LangChainCache(BaseCache):
     async def _update(
         self, session: Session, prompt: str, llm_string: str, generations: Sequence[Generation]
     ) -> None:
-        (ask, bypass), engine = self._ask(prompt, llm_string), session.engine
+        (call, ask, bypass), engine = self._ask(prompt, llm_string), session.engine
         pending = dict(_pending.get() or {})
-        missed = pending.pop(ask.key, None)
+        missed = pending.pop(call, None)
         _pending.set(pending)
         if bypass is not None or (missed is None and _OVERFLOWED in pending):
             return
-        look, outcome = missed or (await engine.lookup.begin(ask), Outcome(Result.MISS))
+        ask, look, outcome = missed or (ask, await engine.lookup.begin(ask), Outcome(Result.MISS))
         if look.ledger is None:
             return
         flight = Flight(ask, look, look.ledger, engine.runtime)
@@ -167,9 +177,9 @@ async def _store(session: Session, flight: Flight, generations: Sequence[Generat
         engine.end(flight, Ending.TAKE)
 
 
-def _remember(key: str, look: Look, outcome: Outcome) -> None:
+def _remember(call: str, miss: _Miss) -> None:
     """Copied on each change, since tasks that began in this context share what it held then."""
     pending = _pending.get() or {}
     if len(pending) >= _MOST_PENDING:
         pending = {_OVERFLOWED: None}
-    _pending.set({**pending, key: (look, outcome)})
+    _pending.set({**pending, call: miss})

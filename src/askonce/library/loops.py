@@ -2,20 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 
 from askonce.library.session import Session
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.base import Runtime
-
-_CLOSING_SECONDS = 2
-
-
-class LoopRuntime(AsyncioRuntime):
-    async def drain(self) -> None:
-        """Let refreshes and lease releases end, so that none reopens a closed store."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
 
 
 class Loops:
@@ -33,22 +25,19 @@ class Loops:
         for other, session in list(self._sessions.items()):
             if other.is_closed():
                 self._forget(other, session)
-        runtime, stopped = LoopRuntime(), asyncio.Event()
-        session = self._make(runtime)
+        session, stopped = self._make(AsyncioRuntime()), asyncio.Event()
         session.janitor.start()
-        self._keepers[session] = loop.create_task(self._keep(session, runtime, stopped)), stopped
+        self._keepers[session] = loop.create_task(self._keep(session, stopped)), stopped
         self._sessions[loop] = session
         return session
 
-    async def _keep(self, session: Session, runtime: LoopRuntime, stopped: asyncio.Event) -> None:
+    async def _keep(self, session: Session, stopped: asyncio.Event) -> None:
         """The end of the loop cancels this task, along with the janitor's."""
-        try:
+        # Not `finally`: if the loop was closed under it, nothing can be awaited any more.
+        with suppress(asyncio.CancelledError):
             await stopped.wait()
-            await session.janitor.stop()
-            await runtime.drain()
-        finally:
-            self._forget(asyncio.get_running_loop(), session)
-            await session.release()
+        self._forget(asyncio.get_running_loop(), session)
+        await session.close()
 
     def _forget(self, loop: asyncio.AbstractEventLoop, session: Session) -> None:
         self._keepers.pop(session, None)

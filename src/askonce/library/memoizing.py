@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from askonce.library.functions import MEMOIZED, Identity
 from askonce.library.scopes import current_scope
 from askonce.library.sessions import Sessions
 from askonce.library.terms import Terms
-from askonce.runtime.blocking import run
 
 log = logging.getLogger("askonce")
 
@@ -34,8 +33,9 @@ class Memoized:
         ignored = sorted([ignore] if isinstance(ignore, str) else ignore or ())
         self.function = function
         self._signature = Signature(function, ignored)
-        self._identity = Identity(function, name, self._signature.covered)
-        if self._identity.tokens:
+        self._identify = partial(Identity, function, name, self._signature.covered)
+        identity = self._identify()
+        if identity.tokens:
             log.info(
                 "%s has captured a mutable object: without name=, only this process finds its results", title
             )
@@ -47,17 +47,25 @@ class Memoized:
         self._asking = None if semantic is None else self._signature.names.index(semantic)
         # Every program of this user shares the default folder, and many a module is called `app`.
         place = _place_of(function) if sessions.shares_default_folder else ""
-        self.terms = Terms(
-            title, digest_of(self._identity.digest, ignored, place), options, sessions.settings.defaults
+        defaults = sessions.settings.defaults
+        self._terms_of: Callable[[str], Terms] = lambda code: Terms(
+            title, digest_of(code, ignored, place), options, defaults
         )
+        self.terms = self._terms_of(identity.digest)
+        self.present = identity, self.terms
+        """As one, since threads may replace them at the same time."""
 
     def ask(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ask:
         """A repeat is recognised by a sample of each long argument and one comparison, without hashing it."""
-        signature, scope = self._signature, current_scope.get()
+        signature, scope, (identity, terms) = self._signature, current_scope.get(), self.present
+        if identity.captured and identity.is_outdated():
+            identity = self._identify()
+            self.terms = terms = self._terms_of(identity.digest)
+            self.present = identity, terms
         bound: Sequence[Any] = (
             args if len(args) == signature.as_given and not kwargs else signature.bind(args, kwargs)
         )
-        sample: list[object] = [self.terms.digest, scope.digest]
+        sample: list[object] = [terms.digest, scope.digest]
         whole: object = bound
         for value in bound:
             kind = type(value)
@@ -73,7 +81,7 @@ class Memoized:
         if known is not None and known[0] == whole:
             return known[1]
         spelt = whole if isinstance(whole, bytes) else signature.spell(bound)
-        ask = self.terms.ask(scope, digest(spelt))
+        ask = terms.ask(scope, digest(spelt))
         self._asks.put(probe, (whole, ask), len(spelt) + _ASK_BYTES)
         return ask
 
@@ -86,18 +94,20 @@ class Memoized:
 
 
 def memoize(function: Callable[..., Any], sessions: Sessions, options: Mapping[str, Any]) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(memoize(function.__func__, sessions, options))
     if not callable(function):
         raise SettingsError(f"memoize takes a function, and its options by name, not {function!r}")
     job = Memoized(function, sessions, options)
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        return run(Computation(sessions.blocking(), job, job.ask(args, kwargs), args, kwargs).result())
+        return Computation(sessions.blocking(), job, job.ask(args, kwargs), args, kwargs).wait()
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return await Computation(sessions.on_loop(), job, job.ask(args, kwargs), args, kwargs).result()
 
     wrapper = wraps(function)(awaited if is_async(function) else blocking)
-    setattr(wrapper, MEMOIZED, (wrapper, job.terms.digest))
+    setattr(wrapper, MEMOIZED, (wrapper, job.terms.digest, job.present[0]))
     return wrapper
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from time import perf_counter
 
 import httpx2
 
@@ -85,6 +86,7 @@ class Relay:
         headers = [(name.lower(), value) for name, value in self._request.headers.raw]
         headers += [pair for pair in current_scope.get().headers if pair not in headers]
         request = Request(self._request.method, path, query, headers, content or b"", None, origin)
+        request.patience = self._request.extensions.get("timeout", {}).get("read")
         session = self._session
         if not session.relays:
             await session.prepare_relaying(partial(_hear, session))
@@ -105,6 +107,8 @@ class Relay:
         if not turn.outcome.background:
             self.turn = turn
         try:
+            if _has_waited_out(turn):
+                raise httpx2.ReadTimeout("timed out waiting for an identical call", request=self._request)
             incoming = self._incoming = await self._open(self._session, self._outgoing(body))
         except httpx2.RequestError as error:
             status = 504 if isinstance(error, httpx2.TimeoutException) else 502
@@ -130,6 +134,8 @@ class Relay:
         )
 
     def error_for(self, cut: CutStream) -> Exception:
+        if isinstance(cut.__cause__, TimeoutError):
+            return httpx2.ReadTimeout(str(cut), request=self._request)
         failure = self._incoming and self._incoming.failure
         return failure or httpx2.RemoteProtocolError(str(cut), request=self._request)
 
@@ -145,6 +151,14 @@ class Relay:
         ttls = [ttl for ttl in (turn.plan.caller.ttl, turn.findings.ttl) if ttl is not None]
         until = turn.engine.runtime.now() - turn.outcome.seconds + min(ttls) if ttls else None
         return [*bases, Basis((*turn.plan.caller.depends, *turn.findings.depends), {}, "", until)]
+
+
+def _has_waited_out(turn: Turn) -> bool:
+    """A stream's time limit is for each piece, so one that has waited for a whole answer may still call."""
+    patience = turn.request.patience
+    if patience is None or turn.outcome.reason is not Reason.UNSHARED or turn.plan.reading.form.stream:
+        return False
+    return perf_counter() - turn.began >= patience
 
 
 def _hear(session: Session, outcome: Outcome, turn: Turn | None) -> None:

@@ -1,10 +1,11 @@
 """Who a block of code is working for. Follows the context of threads and tasks."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from askonce.core.digest import digest_of
 from askonce.core.errors import SettingsError
@@ -37,25 +38,53 @@ class Scope:
 current_scope = ContextVar("askonce.scope", default=Scope("", (), {}, ()))  # noqa: B039
 
 
-@contextmanager
+class Block:
+    """For `with` and `async with`. As a decorator it would end before a coroutine or generator began."""
+
+    def __init__(self, manager: AbstractContextManager[None]) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> None:
+        self._manager.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._manager.__exit__(None, None, None)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *error: object) -> None:
+        self.__exit__()
+
+    def __call__(self, function: object) -> NoReturn:
+        raise SettingsError("scope is not a decorator: use `with scope(...):` inside the function")
+
+
 def scope(
     *,
     tenant: str = ...,  # type: ignore[assignment]
     access: Iterable[str] = ...,  # type: ignore[assignment]
     versions: Mapping[str, str | int] | None = None,
     depends: Iterable[str] = (),
-) -> Iterator[None]:
+) -> Block:
     """Key every cached call in the block by these.
 
     An inner block replaces `tenant` and `access`, and adds to `versions` and `depends`. None is refused
     for the first two: a lookup that found no tenant must not fall into the partition that all share.
     """
+    return Block(_entered(tenant, access, versions, depends))
+
+
+@contextmanager
+def _entered(
+    tenant: Any, access: Any, versions: Mapping[str, str | int] | None, depends: Iterable[str]
+) -> Iterator[None]:
     outer = current_scope.get()
     added = _names("depends", depends)
     labels = {_name("versions", name, ",="): _label(value) for name, value in (versions or {}).items()}
     inner = Scope(
-        outer.tenant if tenant is ... else _name("tenant", tenant, ""),  # type: ignore[comparison-overlap]
-        outer.access if access is ... else _names("access", access) or _NO_PERMISSIONS,  # type: ignore[comparison-overlap]
+        outer.tenant if tenant is ... else _name("tenant", tenant, ""),
+        outer.access if access is ... else _names("access", access) or _NO_PERMISSIONS,
         outer.versions | labels,
         tuple(sorted({*outer.depends, *added})),
     )
@@ -69,13 +98,21 @@ def scope(
 
 def in_context(function: Callable[P, T]) -> Callable[P, T]:
     """Carry the present scope and cached call into other threads, which otherwise start with neither."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SettingsError("in_context cannot carry a scope into a generator: wrap what iterates over it")
     context = copy_context()
 
-    @wraps(function)
-    def carried(*args: P.args, **kwargs: P.kwargs) -> T:
+    def carried(*args: Any, **kwargs: Any) -> Any:
         return context.copy().run(function, *args, **kwargs)
 
-    return carried
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        import asyncio
+
+        # A coroutine runs in the context of its task, wherever it was made.
+        return await asyncio.create_task(carried(*args, **kwargs), context=context.copy())
+
+    chosen: Callable[P, Any] = awaited if inspect.iscoroutinefunction(function) else carried
+    return wraps(function)(chosen)
 
 
 def _label(value: object) -> str:

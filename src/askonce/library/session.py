@@ -73,11 +73,7 @@ class Session(Assembly):
             advisor.close()
 
     async def close(self) -> None:
-        await self.janitor.stop()
-        await self.release()
-
-    async def release(self) -> None:
-        await self.store.close()
+        await super().close()
         if self._advisor is not None:
             atexit.unregister(self._close_advisor)
             await self.runtime.offload(self._close_advisor)

@@ -105,7 +105,9 @@ def text_of(value: object) -> str:
 
 def is_empty(value: Any) -> bool:
     if hasattr(value, "__array_interface__"):
-        return bool(value.size == 0)
-    return value is None or (
-        hasattr(type(value), "__len__") and not isinstance(value, type) and len(value) == 0
-    )
+        return 0 in getattr(value, "shape", ())
+    try:
+        return value is None or (not isinstance(value, type) and len(value) == 0)
+    except TypeError:
+        # It has no length, or refuses to name one, as a sparse matrix does.
+        return False
