@@ -17,7 +17,7 @@ from askonce.protocols.judging import UNREADABLE, decode
 _TEXT, _SPACES = "text", "spaces"
 _FILLINGS = {
     _TEXT: rb'[^"\\\n]*(?:\\[^\n][^"\\\n]*)*',
-    PADDING: rb"\w*",
+    PADDING: rb"[ !#-\[\]-~]*",
     SEQUENCE: rb"[1-9]\d{0,14}",
     _SPACES: rb" *",
 }
