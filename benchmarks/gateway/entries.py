@@ -59,9 +59,12 @@ def _fill(upstream: str, traffic: Load, server: Server) -> None:
     flags = {"upstream": [upstream], "data_dir": Path(server.folder, "data"), "disk_mb": DISK_MB}
     settings = load_settings(None, flags)
     batches = [range(start, min(start + _BATCH, traffic.count)) for start in range(1, traffic.count, _BATCH)]
-    with ProcessPoolExecutor(1) as pool:
+    pool = ProcessPoolExecutor(1)
+    try:
         keys = pool.map(partial(_keys, settings, traffic), batches)
         held = asyncio.run(_copy(settings, response.headers["askonce-entry"], keys))
+    finally:
+        pool.shutdown(cancel_futures=True)
     require(held == traffic.count, f"the store holds {held} entries, not {traffic.count}")
 
 

@@ -49,7 +49,7 @@ def _row(findings: Findings) -> Row:
 
 def main() -> None:
     options, found = _options(), []
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     chosen = {store: [name for name in FAULTS[store] if name in options.faults] for store in options.stores}
     stores = [store for store, faults in chosen.items() if faults]
     if not stores:

@@ -12,7 +12,6 @@ from pathlib import Path
 import aiohttp
 from msgspec import Struct
 
-from benchmarks.harness.processes import Unsound
 from benchmarks.soak.faults import FAULTS, until
 from benchmarks.soak.fleet import Fleet
 from benchmarks.soak.growth import Sample, growth
@@ -70,8 +69,8 @@ async def soak(plan: Plan, folder: Path) -> Findings:
                         injected[name] += 1
                         await _recover(traffic, plan)
                         samples.append(_sample(traffic))
-            except Unsound as error:
-                traffic.offend("stuck", str(error))
+            except Exception as error:
+                traffic.offend("stuck", repr(error))
             for task in tasks:
                 task.cancel()
         _inspect(traffic, samples)
