@@ -17,6 +17,7 @@ from askonce.stores.redis.lag import Lag
 Command = Sequence[str | bytes | int | float]
 _TICKS_WHEN_SLOW = 4
 _LONGEST_TICK = 5
+"""In ticks: what a tick that came late counts for at most."""
 
 
 class Wire(Protocol):
@@ -93,11 +94,10 @@ class LoopWire:
         self._connection: Any = None
         self._orders: list[_Order] = []
         self._courier: asyncio.Task[None] | None = None
-        self._left = self._ticked = 0.0
+        self._left = self._ticked = self._worked = 0.0
         self._ticks = 0
-        """Since the last reply."""
         self._idle_ticks = 0
-        """Ticks that came on time while a reply was due: this process was free to hear it."""
+        """Ticks of this round trip in which the loop was free to hear a reply."""
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
         loop = asyncio.get_running_loop()
@@ -133,7 +133,8 @@ class LoopWire:
         # Silence is counted in ticks, so that a stall of this very process is not held against the server.
         last, self._ticked = self._ticked, time.monotonic()
         self._left -= min(self._ticked - last, _LONGEST_TICK * self._tick)
-        self._idle_ticks += self._ticked - last < 2 * self._tick
+        worked, self._worked = self._worked, time.thread_time()
+        self._idle_ticks += self._ticked - last < 2 * self._tick and self._worked - worked < self._tick
         self._ticks += 1
         if self._left > 0 or self._ticks <= _TICKS_WHEN_SLOW:
             self._watchdog = asyncio.get_running_loop().call_later(self._tick, self._watch, limit)
@@ -144,6 +145,7 @@ class LoopWire:
         commands = [command for order, _ in orders for command in order]
         was_idle, lag = self._connection.is_connected, self._lag
         began = self._ticked = time.monotonic()
+        self._worked = time.thread_time()
         owed, self._left, self._ticks, self._idle_ticks = lag.owed, lag.left, 0, 0
         try:
             answers = await self._talk(commands)
@@ -151,7 +153,8 @@ class LoopWire:
             if not was_idle:
                 raise
             answers = await self._talk(commands)
-        if self._idle_ticks < _TICKS_WHEN_SLOW:
+        # Those who queued meanwhile wait for two round trips, so it is slow sooner.
+        if self._idle_ticks < _TICKS_WHEN_SLOW - bool(self._orders):
             lag.quick()
         else:
             lag.slow(owed + min(time.monotonic() - began, 2 * self._tick * self._idle_ticks))
@@ -170,7 +173,7 @@ class LoopWire:
                 replies.append(await connection.read_response())
             except redis.ResponseError as error:
                 replies.append(error)
-            self._ticks = 0
+            self._left, self._ticks = self._lag.left, 0
         return replies
 
     async def close(self) -> None:
