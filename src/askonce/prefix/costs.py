@@ -59,7 +59,7 @@ def cheapest(bid: Bid, replicas: Sequence[Replica], reuse_weight: float, now: fl
     # A replica that has many requests only because it answers them quickly is not crowded.
     busy = sum(flights) / count - 2
     costs = [
-        wait + flight * per_answer + (patience if requests > limit and flight >= busy else 0)
+        wait + flight * per_answer + (patience if requests > limit and flight >= busy else 0.0)
         for wait, flight, requests in zip(waits, flights, recent, strict=True)
     ]
     for replica, gain in gains.items():

@@ -4,12 +4,16 @@ The figures lie in a row that workers share without locks. Each is an estimate t
 back into line, so a lost update or a killed worker leaves no lasting error. Work is in bytes of prompt.
 """
 
+import struct
+
 import xxhash
 
 from askonce.prefix import picture
 
 ROW = 9
 _OWNER, _SENT, _DONE, _DONE_AT, _RATE, _TIMINGS, _HORIZON, _EMPTIED, _RECENT = range(ROW)
+# _SENT to _RATE, and _RECENT, in one call: every decision reads them for every replica.
+_read_load = struct.Struct("8x 4d 24x d").unpack
 
 _FIRST_RATE = 20_000.0
 _FIRST_HORIZON = 16e6
@@ -57,10 +61,9 @@ class Replica:
 
     def load(self, now: float) -> tuple[float, int, float, float]:
         """Seconds of prefill queued, requests in flight, recent requests, and bytes of prefill a second."""
-        row = self._row
-        rate = row[_RATE]
-        left = (row[_SENT] - row[_DONE]) / rate - abs(now - row[_DONE_AT])
-        return left if left > 0 else 0.0, self.in_flight, row[_RECENT], rate
+        sent, done, done_at, rate, recent = _read_load(self._row)
+        left = (sent - done) / rate - abs(now - done_at)
+        return left if left > 0.0 else 0.0, self.in_flight, recent, rate
 
     def belief(self, stamp: int) -> float:
         """How likely it still holds what it was sent at this stamp."""
