@@ -119,7 +119,7 @@ def _row(trial: Trial) -> Row:
         "p99 ms": median(run.p99_ms for run in trial.runs),
         "CPU µs": median(trial.cpu) * 1e6,
     }
-    if other is not None and not other.failure:
+    if other is not None and other.runs and not other.failure:
         ratio = median(own / theirs for own, theirs in zip(rates, other.rates, strict=True))
         thrift = median(other.cpu) / median(trial.cpu)
         row |= {"Against": other.name, "Rate ratio": ratio, "CPU ratio": thrift}
