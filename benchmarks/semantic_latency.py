@@ -98,9 +98,7 @@ def main() -> None:
     arguments = parser.parse_args()
     faq = Written("rail", random.Random(0), draws=5000)
     questions = [text for text, _ in faq.questions]
-    print(
-        "| Entries | Hit p50, ms | Hit p99, ms | CPU a request, ms | Memory an added entry, bytes | Indexed after, s |"
-    )
+    print("| Entries | Hit p50, ms | Hit p99, ms | CPU ms a request | Bytes an entry | Indexed in, s |")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as name, help_desk(faq) as model:
         flags = "--upstream", f"http://127.0.0.1:{model.server_port}", "--ttl", 86400, "--semantic", "on"

@@ -41,11 +41,20 @@ def test_answers_that_differ_in_one_point_clash(one, other):
         ("Delivery takes 3 days.", "Sure! Expect your parcel after three days."),
         ("Steps:\n1. Open Cards.\n2. Tap Freeze.", "Tap Freeze, which is under Cards."),
         ("The conductor may ask for proof of age.", "The conductor can ask for proof of age."),
+        ("It takes 3-5 days.", "Allow between 3 and 5 days."),
+        (
+            "Open the Cards tab, where all of your cards are.",
+            "Open the Cards tab. 2. All of your cards are there.",
+        ),
         ("24小时内生效。", "您好，系统更新不超过二十四小时。"),
     ],
 )
 def test_rewordings_do_not(one, other):
-    assert not clash(claims_of([one]), claims_of([other]))
+    assert not clash(claims_of([one + FILLER]), claims_of([other + FILLER]))
+
+
+def test_a_terse_figure_is_no_list_number():
+    assert clash(claims_of(["Sure. 3. Anything else?"]), claims_of(["Sure. 5. Anything else?"]))
 
 
 def test_a_settled_group_notices_an_added_sentence():

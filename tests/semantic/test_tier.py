@@ -190,8 +190,8 @@ def judge():
     ("verdict", "second", "together"),
     [
         ("SAME", "No fee applies to cycles.", True),
-        ("Different.", "Bicycles travel free. Thanks!", False),
-        ("Perhaps", "Bicycles travel free. Thanks!", True),
+        ("Different.", "Bicycles travel free!", False),
+        ("Perhaps", "Bicycles travel free!", True),
         (None, "No fee applies to cycles.", False),
     ],
 )

@@ -66,7 +66,7 @@ def question_of(turn: Turn) -> Question | None:
             text, image, rest = asked.text, binascii.a2b_base64(asked.images[0]), asked.without_images
         except ValueError:
             return None
-    scope = scope_of(plan, rest, turn.look.salt, plan.asks.index(turn.ask))
+    scope = scope_of(plan, rest, turn.look.salt, [ask.key for ask in plan.asks].index(turn.ask.key))
     snapshots = read_notes(ledger.notes).snapshots.get(alias_of(plan.service.id, plan.reading.model), {})
     return Question(
         scope=scope,

@@ -7,7 +7,7 @@ import numpy as np
 from usearch.compiled import MetricKind
 from usearch.index import Index, search
 
-SCANNED = 2048
+SCANNED = 1024
 _STEP = 16
 
 

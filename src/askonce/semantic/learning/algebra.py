@@ -14,6 +14,8 @@ _SINGLE_THREADED = 250_000
 def product(left: NDArray[F], right: NDArray[F]) -> NDArray[F]:
     """In blocks, since turning the threads off would do so for the whole of a user's program."""
     step = max(_SINGLE_THREADED // max(right.size, 1), 1)
+    if step >= len(left):
+        return np.asarray(left @ right)
     result = np.empty((len(left), right.shape[1]), left.dtype)
     right = np.ascontiguousarray(right)
     for start in range(0, len(left), step):

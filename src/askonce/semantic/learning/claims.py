@@ -12,10 +12,13 @@ from typing import NamedTuple
 from askonce.semantic.guards.opposites import opposites
 from askonce.semantic.guards.scanning import scan
 from askonce.semantic.guards.tokens import CONTENT, Kind
-from askonce.semantic.learning.terms import Terms, terms_of
+from askonce.semantic.learning.terms import terms_of
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？；])|\n")
-_LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)、]\s", re.MULTILINE)
+_LIST_NUMBER = re.compile(r"(?:^|(?<=[.!?。！？]))[ \t]*\d(?:[.)] |、)", re.MULTILINE)
+_TERSE = 120
+"""In an answer this short, "3. Anything else?" gives a figure rather than the third item of a list."""
+_RANGE = re.compile(r"\b(\d{1,3})[-–](\d{1,3})\b(?!-)")
 _YES = re.compile(
     r"\W*(?:(?:yes|true|correct)\s*(?:[,.!:;—–-]|$)|(?:是的|对的|可以的?|能|会)(?:[，。！]|$))", re.I
 )
@@ -24,6 +27,7 @@ _NO = re.compile(
 )
 _ONLY_AS = {"1": "1", "may": "May"}
 """Written otherwise, these are mostly a pronoun or an article, and a verb."""
+_NUMERAL = re.compile(r"[a-z]*\d+(?:\.\d+)?")
 _ALIGNED = 0.6
 _MANY = 16
 _SWAPS_OF_A_REWORDING = 3
@@ -72,13 +76,12 @@ def _read(text: str) -> Sentence:
 
 @lru_cache(maxsize=4096)
 def _sentences(answer: str) -> tuple[Sentence, ...]:
-    return tuple(_read(part) for part in _SENTENCE_END.split(_LIST_NUMBER.sub("", answer)) if part.strip())
+    if len(answer) > _TERSE or len(_LIST_NUMBER.findall(answer)) > 1:
+        answer = _LIST_NUMBER.sub(" ", answer)
+    return tuple(_read(part) for part in _SENTENCE_END.split(_RANGE.sub(r"\1 to \2", answer)) if part.strip())
 
 
-@lru_cache(maxsize=4096)
-def answer_terms(answer: str) -> Terms:
-    """Of its content words alone."""
-    return terms_of(" ".join(word for sentence in _sentences(answer) for word in sentence.content) or answer)
+answer_terms = lru_cache(maxsize=4096)(terms_of)
 
 
 def forget() -> None:
@@ -94,12 +97,13 @@ def claims_of(answers: Sequence[str]) -> Claims:
     contents = [frozenset(chain.from_iterable(sentence.content for sentence in answer)) for answer in read]
     uses = Counter(chain.from_iterable(contents))
     news = max(sum(uses[word] == 1 for word in content) for content in contents)
+    written = set.intersection(*(set(_NUMERAL.findall(answer.casefold())) for answer in answers))
     return Claims(
         sentences,
         frozenset(uses),
         frozenset(fact for fact, count in given.items() if count >= 0.75 * len(read)),
-        frozenset(f for kind, f in given if kind is Kind.FIGURE and all(f in a.casefold() for a in answers)),
-        2 * news + 3 if len(read) >= _MANY else math.inf,
+        frozenset(written).intersection(text for kind, text in given if kind is Kind.FIGURE),
+        3 * news + 3 if len(read) >= _MANY else math.inf,
     )
 
 

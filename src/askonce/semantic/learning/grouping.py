@@ -78,7 +78,7 @@ class Grouping:
         self._keep(home)
         for likeness, rival in sorted(zip(home.likeness(rivals), rivals, strict=True), key=lambda p: -p[0]):
             alike = groups.belong_together(home, rival, likeness, bar) or (
-                rewords and groups.same_in_other_words(home, rival, likeness, bar)
+                groups.same_in_other_words(home, rival, likeness, bar, rewords)
             )
             if alike and self._ruling(added, rival.members[0]) is not False:
                 small, large = sorted((home, rival), key=lambda profile: profile.size)

@@ -18,13 +18,13 @@ from askonce.semantic.learning.terms import BUCKETS, Floats, Frequencies
 SAMPLE = 32
 """A group is judged by this many of its newest members."""
 _FEW = 3
-_MANY = 14
+_MANY = 12
 _ONE_WORDING = 0.65
 _MIXED = 1.4
 _SEGREGATED = 0.15
 _APART = 2.2
 _CAUTIOUS_BAR = 0.35
-_LOWEST_BAR = 0.15
+_LOWEST_BAR = 0.13
 _FOLDED = 1024
 _EVEN = Frequencies()
 
@@ -74,9 +74,17 @@ class Profile:
         np.fill_diagonal(linked, True)
         core = np.linalg.matrix_power(linked, self.size)[linked.sum(axis=1).argmax()]
         centred = self._rows - self._mean
-        for side in core, np.linalg.eigh(product(centred, centred.T))[1][:, -1] > 0:
+        for side in core, _main_axis(product(centred, centred.T)) > 0:
             if 1 < side.sum() < self.size - 1:
                 yield list(compress(self.members, side)), list(compress(self.members, ~side))
+
+
+def _main_axis(gram: Floats) -> Floats:
+    """By power iteration, as LAPACK would call in threads."""
+    axis = gram[int(gram.diagonal().argmax())]
+    for _ in range(12):
+        axis = gram @ axis / (np.abs(axis).max() + np.float32(1e-9))
+    return np.asarray(axis)
 
 
 def separation(one: Profile, other: Profile) -> float:
@@ -116,20 +124,20 @@ def belong_together(one: Profile, other: Profile, likeness: float, bar: float) -
     few, many = sorted((one, other), key=lambda profile: profile.size)
     if few.size < _FEW:
         return admits(many, few, likeness, bar)
-    return (
-        _alike(one, other, likeness, bar, bar)
-        and _overlap_in_time(one, other)
-        and separation(one, other) < _APART
-        and clash(one.claims, other.claims) < Clash.FACT
-    )
+    if not (_alike(one, other, likeness, bar, bar) and _overlap_in_time(one, other)):
+        return False
+    if separation(one, other) < _APART:
+        return clash(one.claims, other.claims) < Clash.FACT
+    # One answer may serve two kinds of question, but then the answers must show it by themselves.
+    return likeness >= 0.8 * min(one.cohesion, other.cohesion) and not clash(one.claims, other.claims)
 
 
-def same_in_other_words(one: Profile, other: Profile, likeness: float, bar: float) -> bool:
-    """For a model that rewords from scratch: little likeness will do, if many questions mix thoroughly."""
+def same_in_other_words(one: Profile, other: Profile, likeness: float, bar: float, rewords: bool) -> bool:
+    """If many questions mix thoroughly, little likeness will do; less still if the model rewords."""
     return (
         min(one.size, other.size) >= _MANY
         and max(one.cohesion, other.cohesion) > _ONE_WORDING
-        and likeness >= 0.45 * bar
+        and likeness >= (0.45 if rewords else 0.65) * bar
         and _overlap_in_time(one, other)
         and separation(one, other) < _MIXED
         and _segregation(one, other) < _SEGREGATED

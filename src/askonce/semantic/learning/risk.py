@@ -11,6 +11,7 @@ Reals = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 _SHRINKAGE = 0.5
+_MOST_VARIANCE = 2.0
 _STEPS = 64
 _TRUST_IN_MODEL = 3.0
 """The model's own estimate counts for this many observed errors."""
@@ -29,7 +30,8 @@ class Model:
     def risks(self, signs: Reals) -> Reals:
         """Averaged over plausible weights, so lookups unlike any trial count as riskier."""
         rows = _with_constant(signs)
-        variance = np.einsum("ij,ij->i", product(rows, self.covariance), rows)
+        # Where no trial has failed, the Gaussian estimate of the variance is far too wide.
+        variance = np.minimum(np.einsum("ij,ij->i", product(rows, self.covariance), rows), _MOST_VARIANCE)
         return _logistic(rows @ self.weights / np.sqrt(1 + np.pi / 8 * variance))
 
 
@@ -79,15 +81,17 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
     observed = np.cumsum(np.append(0, wrong[order]))[trials]
     cautious = observed + _TRUST_IN_MODEL + np.sqrt(observed + _TRUST_IN_MODEL)
     margin = np.maximum(cautious / (expected + _TRUST_IN_MODEL), max(_LEAST_MARGIN, reported))
-    # Errors may also strike where the model sees no risk to scale. Nor do n trials rule out one in n.
-    unexplained = (np.maximum(observed - expected, 0) + 1) / np.maximum(trials, 1)
-    bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), estimate + unexplained)
+    # Errors may also strike where the model sees no risk to scale, and n trials never rule out one in n.
+    seen = np.maximum(estimate * trials + observed - expected, 1) / np.maximum(trials, 1)
+    bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), seen)
     return Ladder(cuts, bounds)
 
 
 def _with_constant(signs: Reals) -> Reals:
-    return np.concatenate([signs, np.ones((len(signs), 1))], axis=1)
+    rows = np.empty((len(signs), signs.shape[1] + 1))
+    rows[:, :-1], rows[:, -1] = signs, 1
+    return rows
 
 
 def _logistic(odds: Reals) -> Reals:
-    return np.asarray(1 / (1 + np.exp(-np.clip(odds, -30, 30))))
+    return np.asarray(np.exp(-np.logaddexp(0, -odds)))
