@@ -90,7 +90,7 @@ def test_the_tier_keeps_within_its_bounds(open_desk):
     time.sleep(0.01)
     forgetful = open_desk(max_age=0.001).tier
     forgetful.settle()
-    assert forgetful.size() == 0
+    assert (forgetful.size(), forgetful.summary().evidence) == (0, [])
 
 
 def test_the_graph_finds_what_the_scan_did():

@@ -48,13 +48,20 @@ class SharedEvidence:
         """Each share costs a refit, so findings are held until they are many, old or alarming."""
         for domain, (since, found) in list(self._held.items()):
             if everything or since + _HELD_SECONDS < time.monotonic() or self._pressing(domain, found):
-                revision, evidence = self._read(domain)
-                while not self._archive.swap_evidence(
-                    domain, revision, (grown := evidence.including(found)).pack()
-                ):
-                    revision, evidence = self._read(domain)
+                while not self._add(domain, found):
+                    pass
                 del self._held[domain]
-                self._adopt(domain, revision + 1, grown)
+
+    def _add(self, domain: str, found: Findings) -> bool:
+        """False if another process got in between."""
+        revision, evidence = self._read(domain)
+        evidence = evidence.including(found)
+        # Evidence goes with the last of its questions.
+        kept = evidence.question_counts[-1] > 0
+        if not self._archive.swap_evidence(domain, revision, evidence.pack() if kept else b""):
+            return False
+        self._adopt(domain, revision + 1, evidence if kept else Evidence())
+        return True
 
     def _pressing(self, domain: str, found: Findings) -> bool:
         return (
