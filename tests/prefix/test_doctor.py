@@ -144,6 +144,15 @@ def test_what_keeps_equal_prompts_from_exact_hits_is_named():
     assert diagnose(bodies, rules=Rules(ignore_fields=("metadata.trace",))).findings == []
 
 
+@pytest.mark.parametrize(
+    ("field", "ignorable"),
+    [("request_id", True), ("user", True), ("temperature", False), ("seed", False), ("novel_knob", False)],
+)
+def test_only_labels_are_proposed_for_ignoring(field, ignorable):
+    (finding,) = diagnose(chat("Hi.", "Why?", **{"seed": 1, field: n}) for n in range(3)).findings
+    assert (finding.place, "ignore_fields" in finding.advice) == (field, ignorable)
+
+
 def test_a_timestamp_that_alone_prevents_exact_hits_is_named():
     (finding,) = diagnose(chat(f"Be brief. Time: {moment(n)}", "Why?") for n in range(3)).findings
     assert (finding.tier, finding.cause, finding.character) == ("exact", Cause.TIMESTAMP, 16)

@@ -1,5 +1,6 @@
 """What the doctor reports. It names places and causes, and never quotes a prompt or a value."""
 
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -42,6 +43,13 @@ _ADVICE = {
     Cause.QUERY: "If {place} cannot change the answer, leave it out of the URL.",
     Cause.CALLER: "Answers never cross a {place}. Callers that may share answers need the same one.",
 }
+# Ignoring what does change the answer makes wrong hits, so that is proposed only for mere labels.
+_PARAMETERS = (Cause.FIELD, Cause.HEADER, Cause.QUERY)
+_LABEL = re.compile(
+    r"^metadata\b|^(user|safety_identifier)$|^[\w-]*((request|trace|correlation|span)[-_]?id|idempotency[-_]key)$",
+    re.IGNORECASE,
+)
+_KEEP = "{place} may change the answer. Send the same value wherever the same answer will do."
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -63,7 +71,8 @@ class Finding(msgspec.Struct, kw_only=True):
     advice: str = ""
 
     def __post_init__(self) -> None:
-        self.advice = _ADVICE[self.cause].format(place=self.place)
+        matters = self.cause in _PARAMETERS and not _LABEL.search(self.place)
+        self.advice = (_KEEP if matters else _ADVICE[self.cause]).format(place=self.place)
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
