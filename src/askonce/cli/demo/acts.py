@@ -85,11 +85,12 @@ async def prefixes(stage: Stage) -> None:
     title(f"5. Prefix tier: a new question goes to the one of {REPLICAS} replicas that holds its long prompt")
     stage.model.seconds = 0.05
     for question in ("Who signs this off?", "How long may it take?"):
-        for team in _TEAMS:
-            heard = await stage.ask(question, system=handbook(team))
+        answers = await asyncio.gather(*(stage.ask(question, system=handbook(team)) for team in _TEAMS))
+        for team, heard in zip(_TEAMS, answers, strict=True):
+            replica = stage.model.replica_of[handbook(team)]
             cached = heard.usage["prompt_tokens_details"]["cached_tokens"]
             reused = f"{cached:,} of {heard.usage['prompt_tokens']:,}"
-            report(heard, f"{team:8} -> replica {stage.model.last_replica}, {reused} prompt tokens reused")
+            report(heard, f"{team:8} -> replica {replica}, {reused} prompt tokens reused")
 
 
 async def paraphrases(stage: Stage, tier: "SemanticTier") -> None:

@@ -25,7 +25,8 @@ class ScriptedModel:
         """To write an answer."""
         self.return_days = 30
         self.calls = 0
-        self.last_replica = 0
+        self.replica_of: dict[str, int] = {}
+        """Where each system prompt last went."""
 
     def answer(self, question: str) -> str:
         found = next((topic.answer for topic in TOPICS if re.search(topic.cue, question.lower())), FALLBACK)
@@ -37,8 +38,9 @@ class ScriptedModel:
         prompts: deque[str] = deque(maxlen=_CACHED_PROMPTS)
 
         async def complete(request: web.Request) -> web.Response:
-            self.calls, self.last_replica = self.calls + 1, number
+            self.calls += 1
             body = await request.json()
+            self.replica_of[str(body["messages"][0]["content"])] = number
             prompt = "\n".join(str(message["content"]) for message in body["messages"])
             known = max((len(os.path.commonprefix([prompt, seen])) for seen in prompts), default=0)  # noqa: RUF071
             prompts.append(prompt)
