@@ -56,6 +56,10 @@ SECTIONS: dict[str, tuple[str, Measure]] = {
     "commands": _own(starting.commands),
     "entries": _own(entries.entries),
     "library": ("The library, beside other caches", _command("library")),
+    "index": (
+        "A semantic hit in a large index",
+        _command("semantic_latency", lambda rig: ["--entries", max(rig.entries // 50, 5000)]),
+    ),
     "error-budget": (
         "The semantic error budget",
         _command("semantic_budget", lambda _: ["--traffic", "steady"]),
