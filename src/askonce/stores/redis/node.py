@@ -92,7 +92,7 @@ class Node:
                     with suppress(redis.TimeoutError):
                         if await self._is_prompt():
                             return
-                    await self._runtime.sleep(_PROBE_PAUSE_SECONDS)
+                        await self._runtime.sleep(_PROBE_PAUSE_SECONDS)
         finally:
             self._lag.start_over()
             self.suspected = False
