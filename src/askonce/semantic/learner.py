@@ -9,15 +9,14 @@ from askonce.core.digest import digest_of
 from askonce.semantic.archive.base import Archive, Guarded
 from askonce.semantic.guards.asker import echoed_details, repeats_asker
 from askonce.semantic.learning.claims import answer_terms
-from askonce.semantic.learning.evidence import RIGHT, UNRULED, WRONG, Findings, Sighting, Trial
-from askonce.semantic.learning.grouping import Grouping, Judge
+from askonce.semantic.learning.evidence import RIGHT, WRONG, Findings, Sighting, Trial
+from askonce.semantic.learning.grouping import Grouping, Judge, Placement
 from askonce.semantic.learning.records import Detail, Record, terms_in
 from askonce.semantic.learning.rule import Rule
 from askonce.semantic.learning.terms import Frequencies
 from askonce.semantic.lookup import Answer, Lookup, Probe
-from askonce.semantic.offering import best_offer
-from askonce.semantic.question import Question
 from askonce.semantic.readers import Reader
+from askonce.semantic.retrials import Retrials
 from askonce.semantic.sharing import SharedEvidence
 from askonce.settings.semantic import SemanticSettings
 
@@ -26,7 +25,6 @@ _SHORTEST_QUOTE = 12
 _TOUCHED = 8
 _ESTABLISHED = 8
 _LATELY = 200
-_MOST_RETRIED = 2000
 
 
 def _source(key: str) -> int:
@@ -50,7 +48,7 @@ class Learner:
         self._shared = shared
         self._now = now
         self._used: set[int] = set()
-        self._turn = 0
+        self._retrials = Retrials(archive)
 
     def note_served(self, lookup: Lookup, probe: Probe, key: str) -> None:
         found = self._findings(lookup, probe)
@@ -69,26 +67,20 @@ class Learner:
             self._shared.findings(domain).rulings[record] = WRONG if wrong else RIGHT
 
     def learn(self, lookup: Lookup, probe: Probe, reader: Reader, answer: Answer) -> None:
+        """In read-only mode the answer is judged, and then not kept."""
         adding = self._settings.mode != "read-only"
         if adding:
             self.remove(self._archive.keyed(answer.key))
         found, rule = self._findings(lookup, probe), self._shared.rule(probe.domain)
         words = Frequencies(rule.evidence.answer_counts).plus(found.answer_words)
-        new = Record(0, 0, probe.card, _detail(lookup, probe, answer))
         # Read again, since groups may have grown or merged while the model was answering.
-        vote = lookup.offer.vote if lookup.offer else None
-        offered = self._record(vote.members[0]) if vote else None
-        nearby = [record.group for record in (offered, *reader.neighbours(probe)) if record]
+        offered = self._archive.records(lookup.offer.vote.members[:1]) if lookup.offer else []
+        nearby = [record.group for record in offered] + [near.group for near in reader.neighbours(probe)]
+        new = Record(0, 0, probe.card, _detail(lookup, probe, answer))
         placement = self.grouping.place(new, list(dict.fromkeys(nearby)), words, rule.bar)
-        new = new._replace(group=placement.group)
-        if (
-            offered
-            and vote
-            and offered.group != new.group
-            and vote.clear
-            and (lookup.eligible or vote.doubted)
-        ):
-            new = new._replace(card=replace(new.card, refutes=offered.group))
+        refuted = offered[0].group if offered and _confident(lookup) else placement.group
+        card = probe.card if refuted == placement.group else replace(probe.card, refutes=refuted)
+        new = Record(0, placement.group, card, new.detail)
         if adding:
             guarded = Guarded(0, answer.key, answer.epoch, dict(answer.guards))
             new = new._replace(id=self._archive.add(probe.scope, new, guarded, self._now()))
@@ -96,56 +88,12 @@ class Learner:
             found.moves.update(self.grouping.settle(new, placement.rivals, words, rule.bar, rule.rewords))
         if placement.stranger is not None:
             found.strangers.append(placement.stranger)
-        if offered and vote:
-            group, offered_group = (found.moves.get(record.id, record.group) for record in (new, offered))
-            trial = Trial(
-                vote.signs,
-                new.id,
-                group,
-                offered.id,
-                offered_group,
-                lookup.eligible,
-                predicted=max(lookup.risk, lookup.budget),
-                audit=lookup.audit,
-                early=not rule.evidence.counts.get("audits"),
-                doubted=vote.doubted,
-                established=len(vote.members) >= _ESTABLISHED,
-                novel=placement.size < _ESTABLISHED / 2 and placement.oldest > new.id - _LATELY,
-            )
-            found.trials.append(trial)
-            found.counts["audits"] += lookup.audit
-            if lookup.eligible:
-                found.sightings.append(Sighting(vote.signs, 0))
+        if offered:
+            _note_trial(found, lookup, rule, new, offered[0], placement)
         if adding and not probe.frame:
-            for id in self._due_for_retrial(rule):
-                self._retry(id, lookup.question, reader, rule, found)
-
-    def _due_for_retrial(self, rule: Rule) -> list[int]:
-        """Go round the early trials, faster than they are added, until later ones outnumber them."""
-        trials = rule.evidence.trials
-        early = trials["record"][trials["early"] & (trials["ruling"] == UNRULED)]
-        if rule.watch.changed_at or not len(trials) / 2 < len(early) < _MOST_RETRIED:
-            return []
-        self._turn = self._turn + 2 if self._turn + 4 <= len(early) else 0
-        return list(map(int, early[self._turn : self._turn + 2]))
-
-    def _retry(self, id: int, like: Question, reader: Reader, rule: Rule, found: Findings) -> None:
-        """Try an early question again against all the others, as the groups of its own time were unformed."""
-        if (record := self._record(id)) is None:
-            return
-        question, probe = (
-            replace(like, text=record.detail.question),
-            Probe(record.detail.scope, "", record.card),
-        )
-        others = [neighbour for neighbour in reader.neighbours(probe) if neighbour.id != record.id]
-        offer = best_offer(question, record.card, others, reader, self._archive, rule, id)
-        if offer and not (vote := offer.vote).doubted and record.group not in rule.watch.doubted:
-            found.retrials[id] = Trial(
-                vote.signs, id, record.group, vote.members[0], vote.group, not offer.veto, early=True
+            found.retrials.update(
+                (trial.record, trial) for trial in self._retrials.next(lookup.question, reader, rule)
             )
-
-    def _record(self, id: int) -> Record | None:
-        return next(iter(self._archive.records([id])), None)
 
     def remove(self, ids: Collection[int]) -> None:
         if not ids:
@@ -179,6 +127,37 @@ class Learner:
         }
         found.counts["lookups"] += 1
         return found
+
+
+def _confident(lookup: Lookup) -> bool:
+    """Whether another answer than the offered one would be a surprise."""
+    offer = lookup.offer
+    return offer is not None and offer.vote.clear and (offer.veto is None or offer.vote.doubted)
+
+
+def _note_trial(
+    found: Findings, lookup: Lookup, rule: Rule, new: Record, offered: Record, home: Placement
+) -> None:
+    assert lookup.offer
+    vote = lookup.offer.vote
+    trial = Trial(
+        vote.signs,
+        record=new.id,
+        group=found.moves.get(new.id, new.group),
+        offered=offered.id,
+        offered_group=found.moves.get(offered.id, offered.group),
+        eligible=lookup.eligible,
+        predicted=max(lookup.risk, lookup.budget),
+        audit=lookup.audit,
+        early=not (lookup.audit or rule.evidence.counts.get("audits")),
+        doubted=vote.doubted,
+        established=len(vote.members) >= _ESTABLISHED,
+        novel=home.size < _ESTABLISHED / 2 and home.oldest > new.id - _LATELY,
+    )
+    found.trials.append(trial)
+    found.counts["audits"] += lookup.audit
+    if lookup.eligible:
+        found.sightings.append(Sighting(vote.signs, 0))
 
 
 def _detail(lookup: Lookup, probe: Probe, answer: Answer) -> Detail:

@@ -18,7 +18,7 @@ Judge = Callable[[Record, Record], bool | None]
 _MOST_RIVALS = 24
 _MOST_PROFILES = 2048
 _PROFILE_SECONDS = 30.0
-_MOST_DIVIDED = 5000
+_MOST_MOVED = 5000
 _JOINS_BETWEEN_REVIEWS = 8
 
 
@@ -81,11 +81,18 @@ class Grouping:
                 groups.same_in_other_words(home, rival, likeness, bar, rewords)
             )
             if alike and self._ruling(added, rival.members[0]) is not False:
-                small, large = sorted((home, rival), key=lambda profile: profile.size)
-                return self._move(self._archive.members(small.group, _MOST_DIVIDED), large.group)
-        if home.size >= _JOINS_BETWEEN_REVIEWS and added.id % _JOINS_BETWEEN_REVIEWS == 0:
+                return self._merge(home, rival)
+        if home.size < _JOINS_BETWEEN_REVIEWS or added.id % _JOINS_BETWEEN_REVIEWS:
+            return {}
+        if self._judge is None:
             return self._divide(home, words, bar)
-        return {}
+        # A judge's groups need not be alike in words, so only their questions suggest which to put to it.
+        closest = min(rivals, key=lambda rival: groups.separation(home, rival), default=None)
+        return self._merge(home, closest) if closest and self._ruling(added, closest.members[0]) else {}
+
+    def _merge(self, one: Profile, other: Profile) -> dict[int, int]:
+        small, large = sorted((one, other), key=lambda profile: profile.size)
+        return self._move(self._archive.members(small.group, _MOST_MOVED), large.group)
 
     def _divide(self, whole: Profile, words: Frequencies, bar: float) -> dict[int, int]:
         for parts in whole.divisions(bar):
@@ -94,7 +101,7 @@ class Grouping:
                 break
         else:
             return {}
-        members = self._archive.members(whole.group, _MOST_DIVIDED)
+        members = self._archive.members(whole.group, _MOST_MOVED)
         answers = [Profile([member], words) for member in members]
         pulls = zip(leaving.likeness(answers), staying.likeness(answers), strict=True)
         leaves = [leave > stay for leave, stay in pulls]

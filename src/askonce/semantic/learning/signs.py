@@ -31,12 +31,12 @@ class Signs(NamedTuple):
 
 
 NEARNESS = Signs._fields.index("nearness")
-_RIVAL, _OBJECTED, _TWIN = map(Signs._fields.index, ("rival", "objected", "twin"))
-_CONFLICT = slice(_RIVAL, _OBJECTED)
+_RIVAL, OBJECTED, _TWIN = map(Signs._fields.index, ("rival", "objected", "twin"))
+_CONFLICT = slice(_RIVAL, OBJECTED)
 
 
 def _passing_twins(signs: Reals) -> Flags:
-    return signs[:, _TWIN] > signs[:, _OBJECTED]
+    return signs[:, _TWIN] > signs[:, OBJECTED]
 
 
 class Risks:

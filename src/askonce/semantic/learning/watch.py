@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from askonce.semantic.learning.records import Ids
 from askonce.semantic.learning.risk import Flags, Reals
+from askonce.semantic.learning.signs import OBJECTED
 
 _ALARM = 7.0
 """The log likelihood ratio at which a surprise is taken for a change."""
@@ -43,7 +44,8 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     errors = _cusum(predicted[telling], wrong[telling], _ERROR_ODDS, records[telling])
     upsets = wrong & trials["novel"] & trials["established"]
     # A new answer to a question that was unlike the others is a new topic, not a change.
-    expected, late = predicted <= _TELLING_RISK, ~trials["early"]
+    expected = (predicted <= _TELLING_RISK) & (trials["signs"][:, OBJECTED] == 0)
+    late = ~trials["early"]
     usual, tested = _usual_share(upsets[expected])[late[expected]], expected & late
     novelty = _cusum(usual, upsets[tested], _NOVELTY_ODDS, records[tested])
     return Watch(
