@@ -78,7 +78,7 @@ class Server:
             try:
                 answers = await self._exchange(node, [commands[index][1] for index in indexes])
             except StoreError:
-                await topology.doubt()
+                await topology.doubt(wait=not node.suspected)
                 if node in topology.primaries or node.suspected:
                     raise
                 answers = await self.batch([commands[index] for index in indexes])

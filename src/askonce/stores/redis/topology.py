@@ -69,7 +69,7 @@ class Topology:
         if not self._ranges:
             raise type(self._failure)(*self._failure.args)
 
-    async def doubt(self) -> None:
+    async def doubt(self, wait: bool = True) -> None:
         """Look again. Callers wait for that briefly, and not at all once it has proved slow."""
         if self.location.kind == "standalone":
             return
@@ -80,7 +80,7 @@ class Topology:
             survey = self._survey = self._runtime.signal()
             self._runtime.spawn(self._run(survey))
         grace = self.location.patience * (_SHARE_OF_PATIENCE if self._ranges else 1)
-        if not self._overdue and not await survey.wait(grace):
+        if wait and not self._overdue and not await survey.wait(grace):
             self._overdue = True
 
     async def _run(self, survey: Signal) -> None:
