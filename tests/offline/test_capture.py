@@ -85,3 +85,13 @@ async def test_warming_from_a_capture_knows_what_each_answer_rested_on(tmp_path,
     assert [said(await gateway.ask(text, other)) for text in "ba"] == ["answer 2", "answer 3"]
     await gateway.invalidate(depends=["doc:2"])
     assert said(await gateway.ask("b", other)) == "answer 4"
+
+
+async def test_a_reload_starts_and_stops_the_capture(tmp_path, start):
+    gateway = await start()
+    for settings, question in ((CAPTURE, "captured"), ("", "private")):
+        gateway.config.write_text(settings)
+        assert not (await gateway.admin("reload", {})).json()["needs_restart"]
+        await gateway.ask(question)
+    [line] = (tmp_path / "data" / "traffic.jsonl").read_text().splitlines()
+    assert json.loads(line)["request"] == chat("captured")

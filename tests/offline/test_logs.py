@@ -1,6 +1,8 @@
 import datetime
 import gzip
 import json
+import unicodedata
+import zipfile
 
 import openpyxl
 import pytest
@@ -10,6 +12,7 @@ from askonce.insight.logs.reader import Log
 from askonce.insight.logs.source import LogError
 from askonce.insight.logs.tables import read_table
 from askonce.insight.logs.template import Template
+from tests.support.caps import capped_python
 
 CLEAN = 'question,answer\nOù est ma carte?,"Soon, we hope"\n退款要多久？,"Three\ndays"\n'
 PAIRS = [("Où est ma carte?", "Soon, we hope"), ("退款要多久？", "Three\ndays")]
@@ -42,6 +45,9 @@ def jsonl(folder, *lines, name="log.jsonl"):
         CLEAN.replace("question,answer", " Question , ANSWER "),
         CLEAN.replace("question,answer", "问题,答案"),
         "Support FAQ, March\n\n" + CLEAN + "\n,\n",
+        unicodedata.normalize("NFD", CLEAN),
+        "Questions\n" + CLEAN,
+        "Questions,\n,\n" + CLEAN,
         CLEAN + "question,answer\nTotal,2\n",
         'sep=;\nquestion;answer\nOù est ma carte?;Soon, we hope\n;\n退款要多久？;"Three\ndays"\n',
         'no\tanswer\tquestion\t\n1\tSoon, we hope\tOù est ma carte?\t\n2\t"Three\ndays"\t退款要多久？\n',
@@ -57,7 +63,7 @@ def test_a_workbook_gives_every_visible_sheet_that_has_the_header(tmp_path):
     book.active.append(["Read me first"])
     for title, rows in [("a", PAIRS), ("b", [("Fee?", 5.0)]), ("hidden", [("Old?", "Old")])]:
         sheet = book.create_sheet(title)
-        for row in [["FAQ"], [], [None, "Question", "Answer"], *([None, *pair] for pair in rows)]:
+        for row in [["Questions"], [], [None, "Question", "Answer"], *([None, *pair] for pair in rows)]:
             sheet.append(row)
     book["hidden"].sheet_state = "hidden"
     book.save(tmp_path / "faq.xlsx")
@@ -189,3 +195,35 @@ def test_any_table_is_read_by_its_column_names(tmp_path):
     as_json = jsonl(tmp_path, {"question1": "a", "label": 1})
     assert list(read_table(as_csv, columns)) == [(3, {"first": "a", "same": "1"})]
     assert list(read_table(as_json, columns)) == [(1, {"first": "a", "same": "1"})]
+
+
+def test_a_call_that_failed_is_not_taken_for_one_without_a_logged_answer(tmp_path):
+    lines = [{"request": CHAT, "response": None, "error": error} for error in ("timed out", None)]
+    assert [row.status for row in Log(jsonl(tmp_path, *lines))] == [500, 200]
+    output = jsonl(
+        tmp_path, {"custom_id": "1", "response": None, "error": {"code": "batch_expired"}}, name="out"
+    )
+    assert [row.status for row in Log(jsonl(tmp_path, {"custom_id": "1", "body": CHAT}), output)] == [500]
+
+
+def test_a_workbook_with_a_damaged_cell_is_refused_by_line(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["question", "answer"], ["Fee?", 12345]):
+        book.active.append(row)
+    book.save(tmp_path / "whole.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "whole.xlsx") as whole,
+        zipfile.ZipFile(tmp_path / "faq.xlsx", "w") as damaged,
+    ):
+        for name in whole.namelist():
+            damaged.writestr(name, whole.read(name).replace(b">12345<", b">x<"))
+    with pytest.raises(LogError, match="line 2: the workbook is damaged"):
+        pairs(tmp_path / "faq.xlsx")
+
+
+def test_a_line_that_memory_cannot_hold_is_refused(tmp_path):
+    saved(tmp_path, gzip.compress(b"question,answer\n" + b"," * 60_000_000, 1), "faq.csv.gz")
+    status, output = capped_python(
+        "-m", "askonce", "replay", "faq.csv.gz", cwd=tmp_path, megabytes=400, cpu_seconds=20
+    )
+    assert (status, output.startswith("askonce: faq.csv.gz: a line or cell")) == (1, True), output[-500:]

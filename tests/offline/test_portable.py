@@ -1,4 +1,5 @@
 import asyncio
+import json
 import stat
 
 import pytest
@@ -155,9 +156,27 @@ async def test_memoized_results_move_too(tmp_path, file, here):
 
     def compute(folder):
         with Cache(data_dir=folder) as cache:
-            return cache.memoize()(square)(7)
+            return cache.memoize(name="square")(square)(7)
 
     await asyncio.to_thread(compute, tmp_path / "data")
     await offline("export", file, *here)
     assert (await offline("import", file, "--data-dir", tmp_path / "other", key=""))[0] == 0
     assert (await asyncio.to_thread(compute, tmp_path / "other"), calls) == (49, [7])
+
+
+async def test_an_anthropic_answer_is_found_whichever_header_carries_the_new_key(start, file, here, there):
+    body, version = chat(max_tokens=9), {"anthropic-version": "2023-06-01"}
+    await (await start()).ask(body, {"x-api-key": KEY, **version}, "/v1/messages")
+    await offline("export", file, *here)
+    assert (await offline("import", file, *there, key="sk-second"))[1].startswith("Stored 1 ")
+    async with colleagues_gateway(there) as gateway:
+        for key, result in (({"x-api-key": "sk-second"}, "hit"), (COLLEAGUE, "hit"), (BEARER, "miss")):
+            assert verdict(await gateway.ask(body, key | version, "/v1/messages")).startswith(result)
+
+
+async def test_an_export_survives_having_its_keys_sorted(tmp_path, start, here, there):
+    await (await start()).ask("a", BEARER)
+    await offline("export", file := tmp_path / "answers.jsonl", *here)
+    lines = map(json.loads, file.read_text().splitlines())
+    file.write_text("".join(json.dumps(line, sort_keys=True) + "\n" for line in lines))
+    assert (await offline("import", file, *there))[1].startswith("Stored 1 ")

@@ -133,7 +133,7 @@ def test_a_table_is_taken_as_reusable_and_its_name_stays_text(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;[bold]faq.csv" in page and "<b>" not in page and "<script" not in page
     assert page.count("<svg") == 3
-    assert "would overwrite" in invoke("replay", log, "--html", log)[1]
+    assert "would be overwritten" in invoke("replay", log, "--html", log)[1]
 
 
 def test_the_summary_prints_in_any_encoding(tmp_path):

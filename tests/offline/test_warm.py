@@ -1,3 +1,4 @@
+import asyncio
 import json
 import time
 
@@ -7,6 +8,8 @@ import pytest
 from aiohttp import web
 
 from askonce.core.digest import fingerprint
+from askonce.insight.portable.depot import BATCH
+from askonce.insight.warming.loading import Loader
 from tests.support.gateways import chat, said, verdict
 from tests.support.offline import BEARER, KEY, completion, offline, write_lines
 from tests.support.origin import answer
@@ -41,6 +44,12 @@ async def test_an_faq_is_served_to_the_official_sdks(tmp_path, start, origin, pl
         message["messages"][0]["content"] = "Fee?"
         reply = await client.messages.create(**message, extra_headers={"Askonce-Reuse": "sampled"})
         assert reply.content[0].text == "None."
+    for version in ("2023-06-01", "2026-10-21"):
+        for key in (BEARER, {"x-api-key": KEY}):
+            headers = {**key, "anthropic-version": version, "askonce-reuse": "sampled"}
+            assert (await gateway.ask(message, headers, "/v1/messages")).json()["content"][0][
+                "text"
+            ] == "None."
     assert not origin.calls
     assert verdict(await gateway.ask("Fee?", {"authorization": "Bearer other"})) == "miss absent"
 
@@ -48,7 +57,8 @@ async def test_an_faq_is_served_to_the_official_sdks(tmp_path, start, origin, pl
 @pytest.mark.parametrize(
     "selector", [{"all": True}, {"model": "m"}, {"depends": ["faq"]}, {"credential": fingerprint(KEY)}]
 )
-async def test_warming_again_brings_back_nothing_that_was_invalidated(start, origin, place, faq, selector):
+async def test_a_log_brings_back_nothing_that_was_invalidated(start, origin, place, faq, selector):
+    faq[0].write_text("question,answer,time\nFee?,None.,1/2/25\nLimit?,500 €,1/2/25\n", "utf-8")
     flags, store = place
     gateway, headers = await start(**flags), {**BEARER, "askonce-depends": "faq"}
     warm = ["warm", *faq, "--upstream", origin.url, "-H", "Askonce-Depends: faq", *store]
@@ -62,15 +72,52 @@ async def test_warming_again_brings_back_nothing_that_was_invalidated(start, ori
     assert said(await gateway.ask("Limit?", headers)) == "500 €"
 
 
-async def test_an_edited_answer_replaces_the_cached_one_only_when_told(start, here, faq):
+async def test_an_faq_is_warmed_again_right_after_an_invalidation(start, origin, place, faq):
+    flags, store = place
+    gateway = await start(**flags)
+    for _ in range(2):
+        await gateway.invalidate(all=True)
+        assert verdict(await gateway.ask("Fee?", BEARER)) != "hit"
+        assert (await offline("warm", *faq, "--upstream", origin.url, *store))[1].startswith("Stored 2 ")
+        assert said(await gateway.ask("Fee?", BEARER)) == "None."
+
+
+async def test_an_invalidation_during_the_run_holds_against_the_rest_of_it(start, here, faq, monkeypatch):
+    gateway, loop, load = await start(), asyncio.get_running_loop(), Loader.load
+
+    async def overtaken(*arguments):
+        asyncio.run_coroutine_threadsafe(gateway.invalidate(all=True), loop).result()
+        await load(*arguments)
+
+    monkeypatch.setattr(Loader, "load", overtaken)
+    assert (await offline("warm", *faq, *here))[0] == 1
+
+
+async def test_an_edited_faq_replaces_the_cached_answer_and_a_repeat_in_it_does_not(start, here, faq):
     gateway = await start()
     await offline("warm", *faq, *here)
     assert said(await gateway.ask("Fee?", BEARER)) == "None."
-    faq[0].write_text("question,answer\nFee?,One euro.\n")
-    assert "1 already cached with another answer" in (await offline("warm", *faq, *here))[1]
-    assert said(await gateway.ask("Fee?", BEARER)) == "None."
-    await offline("warm", *faq, *here, "--current")
-    assert said(await gateway.ask("Fee?", BEARER)) == "One euro."
+    between = "".join(f"Question {number}?,Yes.\n" for number in range(BATCH))
+    faq[0].write_text(f"question,answer\nFee?,One euro.\n{between}Fee?,Two euros.\n")
+    for _ in range(2):
+        assert "1 given a second, different answer" in (await offline("warm", *faq, *here))[1]
+        assert said(await gateway.ask("Fee?", BEARER)) == "One euro."
+
+
+async def test_renewing_starts_the_life_of_a_cached_faq_again(here, faq):
+    await offline("warm", *faq, *here)
+    assert (await offline("warm", *faq, *here))[1].startswith("Stored 0 ")
+    assert (await offline("warm", *faq, *here, "--renew"))[1].startswith("Stored 2 ")
+
+
+async def test_keys_in_a_log_are_recognised_and_never_shown(tmp_path, here, faq):
+    lines = [
+        {"request": chat(key), "response": completion("x"), "credential": key} for key in (KEY, "sk-theirs")
+    ]
+    _, output = await offline("warm", write_lines(tmp_path / "log.jsonl", lines), *here)
+    assert output.startswith("Stored 1 ") and fingerprint("sk-theirs") in output and "sk-" not in output
+    status, output = await offline("warm", *faq, *here, "-H", "Authorization: Bearer sk-theirs")
+    assert (status, "ASKONCE_KEY" in output, "sk-" in output) == (1, True, False)
 
 
 async def test_no_flag_lowers_a_revision_floor(start, here, faq):

@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+import anthropic
+import msgspec
 import pytest
 
 from askonce.core.digest import fingerprint
@@ -97,7 +99,20 @@ def test_a_request_file_is_read_as_it_was_saved(encoding):
     body = '{"model": "m", "model": "é"}'
     saved = f'{{"url": "https://example.test/v1/messages?beta=true",\r\n"body": {body}}}'
     asked = read_request("file", saved.encode(encoding), None, {}, KEY)
-    assert (asked.body, asked.path, asked.headers) == (body, "/v1/messages?beta=true", {"x-api-key": KEY})
+    assert (asked.body, asked.path) == (body, "/v1/messages?beta=true")
+
+
+@pytest.mark.parametrize("headers", [{}, {"anthropic-version": "2023-06-01"}])
+async def test_a_bare_body_is_explained_as_its_client_sends_it(start, headers):
+    front, body = await start("[defaults]\nreuse_sampled = true"), chat(max_tokens=9, system="Be brief.")
+    del body["temperature"]
+    if headers:
+        await front.ask(body, headers | {"x-api-key": KEY}, "/v1/messages")
+    else:
+        async with anthropic.AsyncAnthropic(base_url=front.url, api_key=KEY) as client:
+            await client.messages.create(**body)
+    asked = read_request("file", json.dumps(body).encode(), None, headers, KEY)
+    assert (await explained(front, msgspec.to_builtins(asked)))["requests"][0]["result"] == "hit"
 
 
 @pytest.mark.parametrize("data", [b"", b"[1]", b'{"a": 1}\n{"a": 2}', b"\xff\x00\xfe", b"[" * 100_000])

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from askonce.cli import options
+from askonce.cli import log_options, options
 from askonce.core.errors import AskonceError
 
 if TYPE_CHECKING:
     from askonce.insight.calibration.cases import LabelledPair, Sample
     from askonce.settings.model import Settings
-
-Column = Annotated[str | None, Option(metavar="NAME", help="The column's heading, if it is an unusual one.")]
 
 
 def calibrate(
@@ -35,11 +33,14 @@ def calibrate(
     encoder: options.Encoder = None,
     error_budget: options.ErrorBudget = None,
     reuse_sampled: options.ReuseSampled = None,
-    question_column: Column = None,
-    answer_column: Column = None,
-    intent_column: Column = None,
-    responses: Annotated[Path | None, Option(metavar="FILE", help="The output file of a batch.")] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")] = None,
+    question_column: log_options.QuestionColumn = None,
+    answer_column: log_options.AnswerColumn = None,
+    intent_column: Annotated[
+        str | None, Option(metavar="HEADING", help="Equal for questions that have the same answer.")
+    ] = None,
+    responses: log_options.Responses = None,
+    encoding: log_options.Encoding = None,
+    time_format: log_options.TimeFormat = None,
     data_dir: options.DataDir = None,
     store: options.StoreUrl = None,
     namespace: options.Namespace = None,
@@ -59,7 +60,7 @@ def calibrate(
         raise AskonceError(
             "give a file to calibrate on, or --export FILE for the pairs that the cache has learned"
         )
-    _check_outputs([plot if file else None, export], [file, responses])
+    log_options.check_outputs([plot if file else None, export], [file, responses])
     with _explained():
         from askonce.insight.calibration.export import write_pairs
         from askonce.insight.calibration.reading import read_sample
@@ -68,7 +69,8 @@ def calibrate(
         if file is None:
             pairs = _pairs_in_cache(settings)
         else:
-            log = Log(file, responses, None, question_column, answer_column, encoding)
+            log = Log(file, responses, None, question_column, answer_column, encoding, time_format)
+            log.timed_questions = False
             pairs = _report(read_sample(log, intent_column, settings, limit), settings, plot, as_json)
         if export:
             write_pairs(pairs, export)
@@ -109,17 +111,6 @@ def _pairs_in_cache(settings: "Settings") -> "list[LabelledPair]":
     if not pairs:
         raise AskonceError("this cache has learned no pairs yet; it does so with --semantic shadow or on")
     return pairs
-
-
-def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Before the work, which may take minutes."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise AskonceError(f"{path} is given twice, and would be overwritten")
-        if path.is_dir() or not path.parent.is_dir():
-            raise AskonceError(f"{path} cannot be written: it is a folder, or its folder does not exist")
-        taken.add(path.resolve())
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from askonce.cli import options
+from askonce.cli import log_options, options
 from askonce.core.errors import AskonceError
 
 _is_entry_id = re.compile(r"[0-9a-f]{40}").fullmatch
@@ -26,7 +26,7 @@ def explain(
         list[str] | None,
         Option("--header", "-H", metavar="'NAME: VALUE'", help="Of the request. Repeatable."),
     ] = None,
-    path: Annotated[str | None, Option(help="The request's path; /v1/chat/completions by default.")] = None,
+    path: Annotated[str | None, Option(help="The request's API, such as /v1/messages; else guessed.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     url: options.GatewayUrl = None,
     data_dir: options.DataDir = None,
@@ -52,7 +52,7 @@ def explain(
         query = Query(entry=subjects[0])
     else:
         headers = {name.strip(): value for name, _, value in (one.partition(":") for one in header or ())}
-        key = os.environ.get("ASKONCE_KEY")
+        key = os.environ.get(log_options.KEY_VARIABLE, "").strip()
         query = Query(requests=[read_request(name, _read(name), path, headers, key) for name in subjects])
     settings = options.settings_of(config, data_dir=data_dir, namespace=namespace)
     found = call_admin(settings, url, "POST", "explain", msgspec.to_builtins(query))

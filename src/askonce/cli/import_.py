@@ -14,7 +14,7 @@ def import_(
     file: Annotated[Path, Argument(help="A file that `askonce export` wrote.")],
     upstream: options.Upstreams = None,
     key_env: log_options.KeyEnv = log_options.KEY_VARIABLE,
-    key_header: log_options.KeyHeader = "authorization",
+    key_header: log_options.KeyHeader = None,
     no_key: log_options.NoKey = False,
     source: log_options.From = None,
     renew: log_options.Renew = False,

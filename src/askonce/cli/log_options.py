@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from askonce.insight.portable.credential import Credential
 
 KEY_VARIABLE = "ASKONCE_KEY"
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 Responses = Annotated[Path | None, Option(metavar="FILE", help="The output file of an OpenAI batch.")]
 TemplateFile = Annotated[
@@ -36,7 +35,9 @@ Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is n
 TimeFormat = Annotated[str | None, Option(metavar="LAYOUT", help="For times such as '%d/%m/%Y %H:%M'.")]
 SkipBadLines = Annotated[bool, Option("--skip-bad-lines", help="Count unreadable lines instead of stopping.")]
 KeyEnv = Annotated[str, Option(metavar="NAME", help="The variable with the API key that callers will send.")]
-KeyHeader = Annotated[str, Option(metavar="NAME", help="How they send it; or x-api-key, or api-key.")]
+KeyHeader = Annotated[
+    str | None, Option(metavar="NAME", help="If not the usual: authorization, x-api-key or api-key.")
+]
 NoKey = Annotated[bool, Option("--no-key", help="For callers that send no API key.")]
 From = Annotated[
     str | None,
@@ -55,13 +56,14 @@ def template_of(file: Path | None, model: str | None, path: str | None) -> "Temp
     return Template.load(file, path) if file else Template.chat(model) if model else None
 
 
-def credential_of(key_env: str, key_header: str, no_key: bool) -> "Credential":
+def credential_of(key_env: str, key_header: str | None, no_key: bool) -> "Credential":
+    from askonce.exchange.headers import CREDENTIALS
     from askonce.insight.portable.credential import Credential
 
     if no_key:
         return Credential(None)
-    if key_header.lower() not in _KEY_HEADERS:
-        raise AskonceError(f"--key-header takes {', '.join(_KEY_HEADERS)}")
+    if key_header is not None and key_header.lower().encode() not in CREDENTIALS:
+        raise AskonceError(f"--key-header takes {b', '.join(CREDENTIALS).decode()}")
     if not (key := os.environ.get(key_env, "").strip()):
         # It may be the key itself, given by mistake.
         variable = (
@@ -71,7 +73,22 @@ def credential_of(key_env: str, key_header: str, no_key: bool) -> "Credential":
             f"entries belong to one API key: put the one that callers send in {variable} "
             "(or name another variable with --key-env), or give --no-key"
         )
-    return Credential(key, key_header.lower())
+    if not (key.isascii() and key.isprintable()):
+        raise AskonceError("the API key holds characters that no header can carry")
+    return Credential(key, key_header and key_header.lower())
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Before the work, which may take minutes."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise AskonceError(f"{path} is given twice, and would be overwritten")
+        if path.is_dir() or not path.parent.is_dir():
+            raise AskonceError(f"{path} cannot be written: it is a folder, or its folder does not exist")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise AskonceError(f"{path} cannot be written: permission denied")
+        taken.add(path.resolve())
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`askonce replay`."""
 
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,8 +66,7 @@ def replay(
     assumed = Assumptions(
         rate, _seconds("--generation-ms", generation_ms), _seconds("--lookup-ms", lookup_ms), _price(price)
     )
-    if html is not None:
-        _check_target(html, log, responses, template)
+    log_options.check_outputs([html], [log, responses, template])
     questions = log_options.template_of(template, model, path)
     rows = Log(
         log, responses, questions, question_column, answer_column, encoding, time_format, skip_bad_lines
@@ -87,16 +85,6 @@ def replay(
         typer.echo(msgspec.json.format(msgspec.json.encode(report)))
     else:
         terminal.show(report, Console(highlight=False))
-
-
-def _check_target(html: Path, *inputs: Path | None) -> None:
-    """Before a long replay, not after it."""
-    if html.is_dir() or not html.parent.is_dir():
-        raise AskonceError(f"--html {html}: not a file in an existing folder")
-    if not os.access(html if html.exists() else html.parent, os.W_OK):
-        raise AskonceError(f"--html {html} cannot be written: permission denied")
-    if any(one is not None and one.resolve() == html.resolve() for one in inputs):
-        raise AskonceError(f"--html {html} would overwrite the input")
 
 
 def _seconds(option: str, milliseconds: float | None) -> float | None:

@@ -17,7 +17,7 @@ def warm(
     model: log_options.Model = None,
     path: log_options.ApiPath = None,
     key_env: log_options.KeyEnv = log_options.KEY_VARIABLE,
-    key_header: log_options.KeyHeader = "authorization",
+    key_header: log_options.KeyHeader = None,
     no_key: log_options.NoKey = False,
     header: Annotated[
         list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'", help="One that callers send.")
@@ -34,7 +34,7 @@ def warm(
     source: log_options.From = None,
     renew: log_options.Renew = False,
     current: Annotated[
-        bool, Option("--current", help="The answers are newer than every invalidation and cached answer.")
+        bool, Option("--current", help="Take a log's answers, like an FAQ's, as the newest there are.")
     ] = False,
     responses: log_options.Responses = None,
     question_column: log_options.QuestionColumn = None,
@@ -54,8 +54,10 @@ def warm(
     """Fill the store before the traffic comes. Give it the gateway's settings; run it again to resume."""
     from askonce.assembly import Assembly
     from askonce.engine.bookkeeper import read_labels
+    from askonce.exchange.headers import CREDENTIALS
     from askonce.gateway.upstream import UpstreamClient
     from askonce.insight.logs.reader import Log
+    from askonce.insight.logs.rows import caller_of
     from askonce.insight.portable.opening import work_on
     from askonce.insight.portable.profile import Profile, mismatches, published
     from askonce.insight.warming.job import REMEDIES, Job, switched_on
@@ -75,7 +77,12 @@ def warm(
     headers = tuple(
         (name.lower(), value) for name, value in _pairs(header, ":", "--header takes 'Name: value'")
     )
-    audience = Audience(log_options.credential_of(key_env, key_header, no_key), headers, source)
+    if any(name.encode() in CREDENTIALS for name, _ in headers):
+        raise AskonceError(
+            f"put the key in {log_options.KEY_VARIABLE}, and its header's name in --key-header"
+        )
+    credential = log_options.credential_of(key_env, key_header, no_key)
+    audience = Audience(credential, headers, source and caller_of(source))
     questions = log_options.template_of(template, model, path)
     log = Log(
         file, responses, questions, question_column, answer_column, encoding, time_format, skip_bad_lines

@@ -14,7 +14,17 @@ from askonce.settings.model import Settings
 
 log = logging.getLogger("askonce")
 
-RELOADABLE = ("defaults", "policies", "services", "callers", "limits", "prices", "audit", "offline")
+RELOADABLE = (
+    "defaults",
+    "policies",
+    "services",
+    "callers",
+    "limits",
+    "prices",
+    "audit",
+    "capture",
+    "offline",
+)
 _LOOK_SECONDS = 1
 
 

@@ -70,11 +70,11 @@ def odd_one_out(stored: str, first: str, second: str) -> Verdict:
     return Verdict.VARIED
 
 
-def estimate(bad: int, audits: int) -> Estimate:
+def estimate(bad: int, audits: int, z: float = _Z) -> Estimate:
     """Wilson's interval."""
     if audits <= 0:
         return Estimate()
-    share, pull = bad / audits, _Z**2 / audits
+    share, pull = bad / audits, z**2 / audits
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
     return Estimate(audits, share, low if bad else 0.0, min(high, 1.0))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from askonce.insight.calibration.cases import Case, LabelledPair, Sample
 from askonce.insight.logs.columns import Columns
-from askonce.insight.logs.fields import ANSWER
+from askonce.insight.logs.fields import ANSWER, as_typed
 from askonce.insight.logs.source import LogError
 from askonce.insight.logs.tables import Records
 from askonce.semantic.question import Question
@@ -37,8 +37,8 @@ def from_pairs(file: str, records: Records, limit: int) -> Sample:
         if len(parents) >= limit:
             notes.append(cut_short(limit))
             break
-        pairs.append(LabelledPair(record["first"], record["second"], same))
-        first, second = _root(parents, record["first"]), _root(parents, record["second"])
+        pairs.append(pair := LabelledPair(as_typed(record["first"]), as_typed(record["second"]), same))
+        first, second = _root(parents, pair.first), _root(parents, pair.second)
         if same:
             parents[second] = first
     labels = {text: _root(parents, text) for text in parents}
@@ -57,8 +57,9 @@ def from_intents(file: str, records: Records, limit: int) -> Sample:
         if len(labels) >= limit:
             notes.append(cut_short(limit))
             break
-        conflicts += labels.setdefault(record["question"], record["intent"]) != record["intent"]
-        answers.setdefault(record["question"], record.get("answer", ""))
+        question = as_typed(record["question"])
+        conflicts += labels.setdefault(question, record["intent"]) != record["intent"]
+        answers.setdefault(question, record.get("answer", ""))
     if conflicts:
         notes.append(f"Repeated questions with another intent, where the first was kept: {conflicts:,}.")
     if not all(answers.values()):

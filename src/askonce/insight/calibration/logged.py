@@ -35,8 +35,8 @@ def from_log(log: Log, settings: Settings, limit: int) -> Sample:
             repeats += cases.setdefault((case.question.scope, case.question.text), case) is not case
     if not cases:
         raise LogError(
-            f"{log.path}: all {skipped:,} requests {_SKIPPED}. Calibration needs answers, an intent column "
-            "or labelled pairs; requests with a temperature need --reuse-sampled"
+            f"{log.path}: all {skipped:,} requests {_SKIPPED}. Calibration needs answers (--answer-column), "
+            "intents (--intent-column) or labelled pairs; requests with a temperature need --reuse-sampled"
         )
     if skipped:
         notes.append(f"Left out {skipped:,} requests that {_SKIPPED}.")
@@ -46,7 +46,7 @@ def from_log(log: Log, settings: Settings, limit: int) -> Sample:
 
 
 def _case(planner: Planner, row: Row) -> Case | None:
-    plan, body = planner.plan(request_of(row, (("authorization", row.caller),) if row.caller else ()))
+    plan, body = planner.plan(request_of(row, as_logged=True))
     api, rules = plan.api, plan.policy.semantic
     if api is None or plan.bypass or plan.batch or plan.reading.keeps_id or rules.exclude:
         return None

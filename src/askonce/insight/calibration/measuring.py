@@ -1,10 +1,10 @@
 """Served against wrong, for several error budgets and fixed thresholds."""
 
 from collections.abc import Callable, Iterable, Sequence
-from math import sqrt
 
 from msgspec import Struct
 
+from askonce.insight.audits.verdicts import estimate
 from askonce.insight.calibration.cases import LabelledPair, Sample
 from askonce.insight.calibration.rehearsal import Hits, Rehearsal
 from askonce.insight.calibration.thresholds import THRESHOLDS, hits_by_threshold
@@ -13,7 +13,7 @@ from askonce.semantic.guards.verdict import objection
 from askonce.settings.semantic import SemanticSettings
 
 _BUDGETS = (0.005, 0.01, 0.02, 0.05)
-_Z = 1.645
+_ONE_SIDED_95 = 1.645
 
 
 class Result(Struct, frozen=True):
@@ -28,9 +28,7 @@ class Result(Struct, frozen=True):
 
     @property
     def wrong_at_most(self) -> float:
-        """With 95% confidence (Wilson)."""
-        spread = _Z * sqrt(self.wrong * (1 - self.wrong_share) + _Z**2 / 4)
-        return (self.wrong + _Z**2 / 2 + spread) / (self.served + _Z**2)
+        return estimate(self.wrong, self.served, _ONE_SIDED_95).high
 
 
 class Calibration(Struct, frozen=True):

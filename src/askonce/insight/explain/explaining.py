@@ -20,10 +20,10 @@ from askonce.exchange.stored import unpack, view_of
 from askonce.insight.explain.differences import Difference, body_differences, outline_body
 from askonce.insight.explain.entries import EntryStory, entry_story, head_of
 from askonce.insight.metrics.remedies import REMEDIES
+from askonce.insight.portable.profile import unusual_rules
 from askonce.protocols import body as bodies
 from askonce.protocols.base import Json
 from askonce.settings.policy import Policy
-from askonce.settings.rules import Rules
 from askonce.stores.local import Copy
 
 _MOST_DIFFERENCES = 20
@@ -187,10 +187,7 @@ class _Case:
 
 
 def _rules(policy: Policy) -> dict[str, Any]:
-    """The TTL, and every rule that is not at its default."""
-    plain = Rules()
-    changed = (name for name in Rules.__struct_fields__ if getattr(policy, name) != getattr(plain, name))
-    return {name: getattr(policy, name) for name in ("ttl", *changed)}
+    return {"ttl": policy.ttl} | unusual_rules(policy)
 
 
 def _is_read(header: bytes, plan: Plan) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -10,8 +9,8 @@ from msgspec import Struct
 from askonce.core.errors import AskonceError
 from askonce.exchange.headers import CREDENTIALS
 from askonce.insight.explain.explaining import Asked
-
-_ANTHROPIC = "/v1/messages"
+from askonce.insight.logs.rows import api_path, guess_path
+from askonce.insight.portable.credential import VERSION_HEADER, Credential
 
 
 class _Envelope(Struct):
@@ -30,20 +29,15 @@ def read_request(
         text = data.decode(json.detect_encoding(data))
         envelope = msgspec.json.decode(text, type=_Envelope)
         body = bytes(envelope.body).decode() or text
-        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        given = {
+            header.lower(): str(value) for header, value in (*envelope.headers.items(), *headers.items())
+        }
+        target = api_path(path or envelope.path or envelope.url) or (
+            "/v1/messages" if VERSION_HEADER in given else guess_path(body.encode())
+        )
+    except (ValueError, RecursionError) as error:
         raise AskonceError(f"{name} does not hold one request as a JSON object: {error}") from error
-    merged = {header.lower(): str(value) for header, value in (*envelope.headers.items(), *headers.items())}
-    url = urlsplit(path or envelope.path or envelope.url or _usual_path(fields, merged))
-    target = url.path if url.path.startswith("/v1/") else "/v1/" + url.path.rpartition("/v1/")[2].lstrip("/")
-    if key and not any(header.decode() in merged for header in CREDENTIALS):
-        merged |= {"x-api-key": key} if target == _ANTHROPIC else {"authorization": f"Bearer {key}"}
-    return Asked(body, f"{target}?{url.query}" if url.query else target, merged)
-
-
-def _usual_path(fields: Mapping[str, object], headers: Mapping[str, str]) -> str:
-    if "anthropic-version" in headers:
-        return _ANTHROPIC
-    if "input" in fields:
-        raise AskonceError("a body with `input` needs --path /v1/responses or --path /v1/embeddings")
-    return "/v1/completions" if "prompt" in fields else "/v1/chat/completions"
+    has_key = any(header.decode() in given for header in CREDENTIALS)
+    usual = {} if has_key else dict(Credential(key or None).ways(target, given)[0])
+    return Asked(body, target, usual | given)

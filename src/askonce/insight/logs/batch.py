@@ -8,6 +8,9 @@ from msgspec import Raw
 from askonce.insight.logs.objects import read_objects, text_of
 from askonce.insight.logs.source import Source
 
+_FAILED = b'{"status_code": 500}'
+"""A request that failed or expired has an `error`, and null for its response."""
+
 
 class BatchOutput:
     """Responses by `custom_id`, kept in a temporary database so that memory stays flat."""
@@ -20,9 +23,12 @@ class BatchOutput:
             for line, fields in read_objects(source, source.lines()):
                 if "custom_id" not in fields or "response" not in fields:
                     raise source.error(line, "a batch's output has `custom_id` and `response` in each line")
-                name = text_of(fields["custom_id"])
+                name, response = text_of(fields["custom_id"]), bytes(fields["response"])
                 try:
-                    self._db.execute("INSERT INTO responses VALUES (?, ?)", (name, bytes(fields["response"])))
+                    self._db.execute(
+                        "INSERT INTO responses VALUES (?, ?)",
+                        (name, _FAILED if response == b"null" else response),
+                    )
                 except sqlite3.IntegrityError:
                     raise source.error(line, f"the custom_id {name!r} occurs twice") from None
 

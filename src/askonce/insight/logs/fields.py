@@ -1,9 +1,10 @@
 """What the fields and columns of a log may be called, and what their values mean."""
 
+import unicodedata
 from collections.abc import Mapping
 
 from askonce.insight.logs.columns import Columns
-from askonce.insight.logs.rows import Row
+from askonce.insight.logs.rows import Row, caller_of
 from askonce.insight.logs.template import Template
 from askonce.insight.logs.values import Times, duration
 
@@ -39,8 +40,13 @@ def add_circumstances(row: Row, record: Mapping[str, str], times: Times) -> Row:
             ("askonce-tenant", text),
         )
     if text := record.get("caller"):
-        row.caller = text
+        row.caller = caller_of(text)
     return row
+
+
+def as_typed(question: str) -> str:
+    """Without what editors put in and keyboards do not: no-break spaces, and accents apart from letters."""
+    return unicodedata.normalize("NFC", question).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def question_row(line: int, record: Mapping[str, str], template: Template | None, times: Times) -> Row:
@@ -48,9 +54,10 @@ def question_row(line: int, record: Mapping[str, str], template: Template | None
         raise ValueError("the question is empty")
     if template is None:
         template = Template.chat(record["model"]) if record.get("model") else _UNNAMED
-    body = template.fill(record["question"].replace("\N{NO-BREAK SPACE}", " "))
+    body = template.fill(as_typed(record["question"]))
     answer = record.get("answer", "")
     row = Row(line, template.path, body, answer=None if answer in _NO_ANSWERS else answer, reusable=True)
+    row.dated = bool(record.get("dated"))
     return add_circumstances(row, record, times)
 
 

@@ -1,7 +1,7 @@
 """JSON Lines, with each value left unparsed until it is needed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 
 import msgspec
 from msgspec import Raw
@@ -22,15 +22,12 @@ def refuse(error: LogError) -> None:
 def sniff(source: Source) -> tuple[bool, Iterator[str]]:
     """Whether the text is JSON, and all its lines."""
     lines = source.lines()
-    opening = []
-    for line in lines:
-        opening.append(line)
-        if line.strip():
-            break
-    else:
+    empty, first = next(((at, line) for at, line in enumerate(lines) if line.strip()), (0, ""))
+    if not first:
         raise source.error(0, "the file is empty")
     named_json = {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in source.path.suffixes[-2:]}
-    return opening[-1].lstrip().startswith(("{", "[{")) or bool(named_json), chain(opening, lines)
+    is_json = first.lstrip().startswith(("{", "[{")) or bool(named_json)
+    return is_json, chain(repeat("\n", empty), [first], lines)
 
 
 def read_objects(

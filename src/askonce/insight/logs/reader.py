@@ -66,6 +66,7 @@ class Log:
         optional: Columns = {"model": ("model",), **CIRCUMSTANCES}
         if not self.timed_questions:
             optional = {name: optional[name] for name in ("model", "tenant", "caller")}
+            optional = {**optional, "dated": (*CIRCUMSTANCES["time"], "date")}
         if self.answer_column:
             required["answer"] = (self.answer_column,)
         else:

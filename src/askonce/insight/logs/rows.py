@@ -1,9 +1,13 @@
 """One logged request, whatever kind of file it came from."""
 
+import re
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
+
+from askonce.core.digest import fingerprint
 
 
 class Origin(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -38,10 +42,12 @@ class Row(Struct, gc=False):
     headers: tuple[tuple[str, str], ...] = ()
     """With lower-case names, and without credentials."""
     caller: str = ""
-    """Tells the log's credentials apart: a fingerprint or a label."""
+    """Tells the log's credentials apart: see `caller_of`."""
     reusable: bool = False
     """A question from a table, whose answer may be reused whatever the sampling parameters."""
     origin: Origin | None = None
+    dated: bool = False
+    """A table's row with a time that was left unread: a record of traffic, not an FAQ."""
 
     def request(self) -> dict[str, Any]:
         return msgspec.json.decode(self.body, type=dict[str, Any])
@@ -69,6 +75,19 @@ class _Response(Struct, gc=False):
 _request = msgspec.json.Decoder(_Request).decode
 _response = msgspec.json.Decoder(_Response).decode
 _turns = msgspec.json.Decoder(list[_Turn]).decode
+_is_public = re.compile(r"none|[0-9a-f]{16}(\+[0-9a-f]{16})*").fullmatch
+
+
+def caller_of(text: str) -> str:
+    """A log may name a credential by its fingerprint, a label or the key itself, which must not show."""
+    return text if _is_public(text) else fingerprint(text.removeprefix("Bearer ").strip())
+
+
+def api_path(url: str) -> str:
+    """A logged URL as the gateway would have seen it: from its last /v1/ on. Raises ValueError."""
+    parts = urlsplit(url)
+    below = parts.path.rpartition("/v1/")[2].strip("/")
+    return f"/v1/{below}{'?' if parts.query else ''}{parts.query}" if below else ""
 
 
 def guess_path(body: bytes, document: bytes | None = None) -> str:

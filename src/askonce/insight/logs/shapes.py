@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
 
 from askonce.core.digest import fingerprint
+from askonce.exchange.headers import CREDENTIALS
 from askonce.insight.logs.columns import Columns, locate
 from askonce.insight.logs.fields import CIRCUMSTANCES, add_circumstances, question_row
 from askonce.insight.logs.objects import text_of
-from askonce.insight.logs.rows import Origin, Row, guess_path
+from askonce.insight.logs.rows import Origin, Row, api_path, guess_path
 from askonce.insight.logs.template import Template
 from askonce.insight.logs.values import Times
 
-CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
 _ENVELOPE: Columns = {
     "request": ("request", "body", "request body"),
     "response": ("response", "response body", "answer", "completion", "output"),
@@ -30,6 +29,7 @@ _ENVELOPE: Columns = {
     # What loggers put beside a bare request would otherwise make each one distinct.
     **{name: (name,) for name in ("id", "request id", "trace id", "usage", "cost", "error")},
 }
+_FAILED = 500
 _OPEN_BRACE, _QUOTE = b'{"'
 
 
@@ -95,6 +95,8 @@ class Shapes:
             _add_response(row, self._batch_output(text_of(values[fields["custom_id"]])) or Raw(b"null"))
         if "status" in fields and (status := text_of(values[fields["status"]])).isdigit():
             row.status = int(status)
+        elif "error" in fields and not (row.response or row.answer) and _is_error(values[fields["error"]]):
+            row.status = _FAILED
         if "origin" in fields:
             row.origin = _origin(values[fields["origin"]])
         if "headers" in fields:
@@ -118,6 +120,10 @@ def _body(values: dict[str, Raw], fields: dict[str, str]) -> bytes:
     return body
 
 
+def _is_error(value: Raw) -> bool:
+    return text_of(value) not in ("", "false", "0", "{}")
+
+
 def _add_response(row: Row, value: Raw) -> None:
     response = bytes(value)
     if response[0] == _OPEN_BRACE:
@@ -137,11 +143,7 @@ def _add_response(row: Row, value: Raw) -> None:
 
 @lru_cache(1024)
 def _read_path(value: bytes) -> str:
-    url = urlsplit(text_of(Raw(value)))
-    if not url.path:
-        return ""
-    _, v1, below = url.path.rpartition("/v1/")
-    return f"/v1/{below.strip('/')}{'?' if url.query else ''}{url.query}" if v1 or below else url.path
+    return api_path(text_of(Raw(value)))
 
 
 @lru_cache(1024)
@@ -150,6 +152,6 @@ def _read_headers(value: bytes) -> tuple[tuple[tuple[str, str], ...], str]:
     pairs = [
         (name.lower(), str(text)) for name, text in (given.items() if isinstance(given, dict) else given)
     ]
-    secrets = [text.removeprefix("Bearer ") for name, text in pairs if name in CREDENTIAL_HEADERS]
-    kept = tuple(pair for pair in pairs if pair[0] not in CREDENTIAL_HEADERS)
+    secrets = [text.removeprefix("Bearer ") for name, text in pairs if name.encode() in CREDENTIALS]
+    kept = tuple(pair for pair in pairs if pair[0].encode() not in CREDENTIALS)
     return kept, "+".join(dict.fromkeys(map(fingerprint, secrets)))

@@ -13,7 +13,7 @@ Cells = Iterator[tuple[int, list[str]]]
 """Rows, each with the number of the line on which it starts."""
 
 _LARGEST_PART_MB = 512
-_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError, EOFError, TypeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, OSError, EOFError, TypeError, ValueError)
 
 
 def read_sheets(source: Source) -> Iterator[Cells]:
@@ -28,7 +28,7 @@ def read_sheets(source: Source) -> Iterator[Cells]:
             raise source.error(0, f"a part of it unpacks to more than {_LARGEST_PART_MB} MB; save it as CSV")
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(source.file, read_only=True, data_only=True)
-    except (*_DAMAGE, ValueError) as error:
+    except _DAMAGE as error:
         raise source.error(0, f"not a readable .xlsx workbook ({error})") from error
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":

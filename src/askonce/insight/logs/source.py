@@ -38,6 +38,8 @@ class Source:
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.file.close()
+        if isinstance(error, MemoryError):
+            raise self.error(0, "a line or cell of it is too large for this machine's memory") from None
 
     @property
     def position(self) -> int:

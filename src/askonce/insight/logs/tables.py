@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from askonce.insight.logs.columns import Columns, describe, locate, plain
 from askonce.insight.logs.objects import OnBadLine, read_objects, refuse, sniff, text_of
@@ -36,6 +37,21 @@ def read_table(
             yield from table.from_json(lines) if is_json else table.from_text(lines)
 
 
+class _Header(NamedTuple):
+    line: int
+    cells: list[str]
+    separator: str
+    """Empty in a workbook."""
+
+
+def _readings(lines: list[str]) -> Iterator[_Header]:
+    for number, line in enumerate(lines, 1):
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                yield _Header(number, cells, separator)
+
+
 def _is_footer(cells: list[str]) -> bool:
     label = cells[0].strip().rstrip(":").casefold()
     return label in _FOOTERS and not any(letter.isalpha() for cell in cells[1:] for letter in cell)
@@ -63,30 +79,35 @@ class Table:
         """Every sheet that has the header."""
         found = False
         for rows in read_sheets(self._source):
-            for number, cells in islice(rows, HEADER_WITHIN):
-                if places := self._places(number, cells):
-                    found = True
-                    yield from self._records(rows, cells, places, check_width=False)
-                    break
+            opening = list(islice(rows, HEADER_WITHIN))
+            if header := self._header(_Header(number, cells, "") for number, cells in opening):
+                found = True
+                yield from self._records(chain(opening[header.line :], rows), header)
         if not found:
             raise self._no_header()
 
     def from_text(self, lines: Iterator[str]) -> Records:
-        """The header is the first line that names the columns, and it tells the separator."""
+        """The header tells the separator."""
         csv.field_size_limit(LONGEST_LINE)
         opening = list(islice(lines, HEADER_WITHIN))
-        for number, line in enumerate(opening, 1):
-            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                with suppress(csv.Error):
-                    header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                    if places := self._places(number, header):
-                        # With one column there is nothing to separate: commas belong to the text.
-                        rows = self._split(chain(opening[number:], lines), number, header, separator)
-                        return self._records(rows, header, places, check_width=True)
-        raise self._no_header()
+        if (header := self._header(_readings(opening))) is None:
+            raise self._no_header()
+        return self._records(self._split(chain(opening[header.line :], lines), header), header)
 
-    def _split(self, lines: Iterable[str], before: int, header: list[str], separator: str) -> Cells:
-        delimiter = separator if len(header) > 1 else "\x1f"
+    def _header(self, candidates: Iterable[_Header]) -> _Header | None:
+        """The first that names the columns. A lone "Questions" may be a title, and yields to a fuller one."""
+        lone = None
+        for one in candidates:
+            places = self._places(one.line, one.cells)
+            if places and lone is None and sum(bool(cell.strip()) for cell in one.cells) == 1:
+                lone = one
+            elif places and (lone is None or len(places) > 1):
+                return one
+        return lone
+
+    def _split(self, lines: Iterable[str], header: _Header) -> Cells:
+        # With one column there is nothing to separate: commas belong to the text.
+        delimiter, before = header.separator if len(header.cells) > 1 else "\x1f", header.line
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         start = before + 1
         try:
@@ -107,11 +128,11 @@ class Table:
             raise self._source.error(number, str(error)) from error
         return places if places.keys() >= self._required.keys() else None
 
-    def _records(self, rows: Cells, header: list[str], places: dict[str, int], check_width: bool) -> Records:
-        width = len(header)
-        headings = {column: header[at].strip() for column, at in places.items()}
+    def _records(self, rows: Cells, header: _Header) -> Records:
+        width, places = len(header.cells), self._places(header.line, header.cells) or {}
+        headings = {column: header.cells[at].strip() for column, at in places.items()}
         for number, cells in rows:
-            if check_width and any(cell.strip() for cell in cells[width:]):
+            if header.separator and any(cell.strip() for cell in cells[width:]):
                 cause = f"{len(cells)} cells under {width} headings; quote text that holds the separator"
                 self._on_bad_line(self._source.error(number, cause))
                 continue

@@ -33,7 +33,7 @@ class Template(Struct, frozen=True):
             if PLACEHOLDER not in text:
                 raise ValueError(f"write {PLACEHOLDER} where the question goes")
             return cls(path or guess_path(text.encode()), msgspec.json.format(text.encode(), indent=-1))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise source.error(0, f"not a request template: {error}") from error
 
     def fill(self, question: str) -> bytes:

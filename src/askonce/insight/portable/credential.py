@@ -1,16 +1,22 @@
 """The credential under which entries are filed. The header that carries it is part of the key."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from askonce.core.digest import fingerprint
 
 Headers = tuple[tuple[str, str], ...]
 NO_CREDENTIAL = "none"
+VERSION_HEADER = "anthropic-version"
+ANTHROPIC_VERSIONS = {"2026-10-21": "authorization", "2023-06-01": "x-api-key"}
+"""What today's SDK sends and what older clients do, each with the header that carries their key."""
 
 
 class Credential(Struct, frozen=True):
     key: str | None
-    header: str = "authorization"
+    header: str | None = None
+    """None for the usual ones."""
 
     def __repr__(self) -> str:
         return f"Credential({self.fingerprint})"
@@ -19,8 +25,19 @@ class Credential(Struct, frozen=True):
     def fingerprint(self) -> str:
         return NO_CREDENTIAL if self.key is None else fingerprint(self.key)
 
-    @property
-    def headers(self) -> Headers:
+    def ways(self, path: str, given: Mapping[str, str]) -> list[Headers]:
+        """The headers that callers may add to the given ones, likeliest first. Each way has its own key."""
+        if not path.startswith("/v1/messages"):
+            return [self._carried_by(self.header or "authorization")]
+        versions = sorted(ANTHROPIC_VERSIONS, key=lambda version: ANTHROPIC_VERSIONS[version] != self.header)
+        ways = (
+            (*self._carried_by(self.header or header), (VERSION_HEADER, version))
+            for version in ([given[VERSION_HEADER]] if VERSION_HEADER in given else versions)
+            for header in (ANTHROPIC_VERSIONS.get(version, "authorization"), *ANTHROPIC_VERSIONS.values())
+        )
+        return list(dict.fromkeys(ways))
+
+    def _carried_by(self, header: str) -> Headers:
         if self.key is None:
             return ()
-        return ((self.header, f"Bearer {self.key}" if self.header == "authorization" else self.key),)
+        return ((header, f"Bearer {self.key}" if header == "authorization" else self.key),)

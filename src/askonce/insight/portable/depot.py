@@ -62,6 +62,10 @@ class Depot:
         self._engine = engine
         self.fates: Counter[str] = Counter()
 
+    def uncounted(self) -> "Depot":
+        """For further copies of an answer, which counts once however many ways there are to ask for it."""
+        return Depot(self._engine)
+
     async def held(self, keys: Sequence[str]) -> dict[str, Entry]:
         """The fresh, valid entries among these."""
         store, now = self._engine.store, self._engine.runtime.now()

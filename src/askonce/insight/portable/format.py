@@ -38,7 +38,9 @@ _decode = msgspec.json.Decoder(Line).decode
 
 
 def _checksum(entry: Entry) -> str:
-    return seal(entry)[:8].hex()
+    """The same after a JSON tool has sorted the keys."""
+    head = msgspec.structs.replace(entry.head, guards=dict(sorted(entry.head.guards.items())))
+    return seal(Entry(head, entry.payload))[:8].hex()
 
 
 def item_of(entry: Entry) -> Item:
@@ -69,7 +71,7 @@ def _lines(source: Source) -> Iterator[tuple[int, Line]]:
         try:
             if text.strip():
                 yield number, _decode(text)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise source.error(number, f"not a line of an askonce export ({error})") from error
 
 

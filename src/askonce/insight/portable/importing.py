@@ -17,7 +17,7 @@ from askonce.exchange.messages import Request
 from askonce.exchange.plan import Plan
 from askonce.exchange.planner import CACHED, Planner
 from askonce.exchange.stored import unpack
-from askonce.insight.portable.credential import NO_CREDENTIAL, Credential
+from askonce.insight.portable.credential import NO_CREDENTIAL, VERSION_HEADER, Credential
 from askonce.insight.portable.depot import BATCH, Depot, Parcel
 from askonce.insight.portable.format import read_entries
 
@@ -47,25 +47,28 @@ class Refiling:
         self._planner = planner
         self._credential = credential
         self._salt = salt_of(labels)
-        self._plan = lru_cache(1024)(self._make_plan)
+        self._plans = lru_cache(1024)(self._make_plans)
 
-    def _make_plan(self, api: str, model: str) -> Plan:
-        """Of a request that reaches the same service, with the same credential, as live ones will."""
-        path = _PATHS[api]
-        headers = [(name.encode(), value.encode()) for name, value in self._credential.headers]
-        return self._planner.plan(Request("POST", path, b"", headers, msgspec.json.encode({"model": model})))[
-            0
-        ]
+    def _make_plans(self, api: str, model: str) -> list[Plan]:
+        """Of requests that reach the same service, with the same credential, as live ones will."""
+        path, body = _PATHS[api], msgspec.json.encode({"model": model})
+        # The API's version is in the entry's content already, so any will do.
+        ways = self._credential.ways(path, {VERSION_HEADER: "any"})
+        headers = ([(name.encode(), value.encode()) for name, value in way] for way in ways)
+        return [self._planner.plan(Request("POST", path, b"", one, body))[0] for one in headers]
 
-    def parcel(self, entry: Entry) -> Parcel | None:
-        """None if the key is bound to another tenant. The old guards stay, beside those of the new name."""
-        head, about = entry.head, entry.head.about
+    def parcels(self, entry: Entry) -> list[Parcel]:
+        """One for each way to send the key; none if the key is bound to another tenant."""
+        about = entry.head.about
         if about.api not in _PATHS:
-            return Parcel(entry)
-        plan = self._plan(about.api, about.model)
+            return [Parcel(entry)]
+        plans = self._plans(about.api, about.model)
+        return [self._refiled(entry, plan) for plan in plans if plan.caller.tenant in ("", about.tenant)]
+
+    def _refiled(self, entry: Entry, plan: Plan) -> Parcel:
+        """The old guards stay, beside those of the new name."""
+        head, about = entry.head, entry.head.about
         caller, target = plan.caller, plan.service
-        if caller.tenant not in ("", about.tenant):
-            return None
         key = labelled(key_of(about.content, target.id, partition_of(plan)), self._salt)
         alias, snapshot = alias_of(target.id, about.model), unpack(entry.payload).answer.model
         names = [
@@ -90,18 +93,23 @@ def renewed(head: Head, now: float) -> Head:
 async def import_entries(
     path: Path, refiling: Refiling, depot: Depot, source: str | None, renew_at: float | None
 ) -> None:
-    parcels: list[Parcel] = []
+    batch: list[list[Parcel]] = []
     for entry in read_entries(path):
         about = entry.head.about
         if renew_at is not None:
             entry = Entry(renewed(entry.head, renew_at), entry.payload)
         if about.api in _PATHS and (about.credential or NO_CREDENTIAL) != source:
             depot.fates[OTHER_CREDENTIAL] += 1
-        elif (parcel := refiling.parcel(entry)) is None:
-            depot.fates[OTHER_TENANT] += 1
+        elif ways := refiling.parcels(entry):
+            batch.append(ways)
         else:
-            parcels.append(parcel)
-        if len(parcels) == BATCH:
-            await depot.deposit(parcels)
-            parcels = []
-    await depot.deposit(parcels)
+            depot.fates[OTHER_TENANT] += 1
+        if len(batch) == BATCH:
+            await _deposit(depot, batch)
+            batch = []
+    await _deposit(depot, batch)
+
+
+async def _deposit(depot: Depot, batch: list[list[Parcel]]) -> None:
+    await depot.deposit([ways[0] for ways in batch])
+    await depot.uncounted().deposit([parcel for ways in batch for parcel in ways[1:]])

@@ -16,7 +16,12 @@ from askonce.stores.base import Store
 
 _RECORD = "profile"
 _KEPT_SECONDS = 365 * 86400
-_PLAIN = Rules()
+_USUAL = msgspec.structs.asdict(Rules())
+
+
+def unusual_rules(policy: Rules) -> dict[str, Any]:
+    """Those that are not at their default."""
+    return {name: getattr(policy, name) for name, usual in _USUAL.items() if getattr(policy, name) != usual}
 
 
 class Profile(Struct, frozen=True):
@@ -26,14 +31,8 @@ class Profile(Struct, frozen=True):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        rules = {
-            name: {
-                rule: getattr(policy, rule)
-                for rule in Rules.__struct_fields__
-                if getattr(policy, rule) != getattr(_PLAIN, rule)
-            }
-            for name, policy in {DEFAULT_POLICY: settings.defaults, **settings.policies}.items()
-        }
+        policies = {DEFAULT_POLICY: settings.defaults, **settings.policies}
+        rules = {name: unusual_rules(policy) for name, policy in policies.items()}
         services = [service_id(*named, settings.store.namespace) for named in settings.services.items()]
         return cls(services, msgspec.json.decode(msgspec.json.encode(rules)))
 

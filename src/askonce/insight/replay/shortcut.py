@@ -57,7 +57,7 @@ class Shortcut:
         if (answer := self._call(plan, row, verdict, outcome, now)) is not None:
             flight = Flight(ask, Look(ask.key, ledger, "", now), ledger, self._engine.runtime)
             entry = make_entry(flight, draft_of(plan, Stored(answer)), now, self._engine.runtime.random())
-            if ledger is not self._store.books.current and not self._survives(entry):
+            if not self._survives(entry):
                 outcome.unstored = Reason.INVALIDATED
             elif self._store.add(entry):
                 outcome.stored = True
@@ -69,9 +69,9 @@ class Shortcut:
 
     def _objection(self, plan: Plan, ask: Ask, entry: Entry, now: float) -> Reason | None:
         head, vouchers = entry.head, self._vouchers
-        if reason := too_old(head, now, 0, ask.max_age):
+        if reason := too_old(head, now, 0, None):
             return reason
-        if head.stamp != self._store.books.current.counter and not self._survives(entry):
+        if not self._survives(entry):
             return Reason.INVALIDATED
         if not (
             vouchers.covers(head.started, now) or vouchers.covers(vouchers.accepted.get(ask.voucher), now)
@@ -82,7 +82,8 @@ class Shortcut:
         return None if stored.answer.form == form or view_of(stored, plan.api, form) else Reason.FORM
 
     def _survives(self, entry: Entry) -> bool:
-        return survives(entry.head, self._store.books.markers(entry.head.guards))
+        head, books = entry.head, self._store.books
+        return head.stamp == books.current.counter or survives(head, books.markers(head.guards))
 
     def _call(
         self, plan: Plan, row: Row, verdict: Verdict | None, outcome: Outcome, now: float

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -10,12 +12,11 @@ from askonce.core.outcome import Reason
 from askonce.exchange.messages import Upstream
 from askonce.insight.logs.reader import Log
 from askonce.insight.logs.rows import Row
-from askonce.insight.portable.depot import Depot, Fate
+from askonce.insight.portable.depot import BATCH, Depot, Fate
 from askonce.insight.warming.asking import Asker
-from askonce.insight.warming.loading import NO_ANSWER, OTHER_VERSION, Learn, Loader
+from askonce.insight.warming.loading import NO_ANSWER, OTHER_VERSION, REPEATED, Learn, Loader
 from askonce.insight.warming.ranking import Ranking
 from askonce.insight.warming.requests import (
-    ANTHROPIC_VERSION,
     OTHER_CALLER,
     SECRET_PART,
     Audience,
@@ -23,7 +24,6 @@ from askonce.insight.warming.requests import (
     Wanted,
     wanted_of,
 )
-from askonce.protocols.registry import MESSAGES
 from askonce.settings.model import Settings
 
 Advance = Callable[[int, float | None], None]
@@ -34,7 +34,8 @@ REMEDIES: dict[str, str] = {
     Fate.EXPIRED: "--renew counts it from now",
     Fate.INVALIDATED: "use --ask, or --current if the file was brought up to date since",
     Fate.SNAPSHOT: "use --ask",
-    NO_ANSWER: "--ask gets one from the upstream",
+    NO_ANSWER: "--answer-column names their column, and --ask gets them from the upstream",
+    REPEATED: "the first was kept",
     OTHER_VERSION: "use --ask, or --current if they still hold",
     OTHER_CALLER: "--from FINGERPRINT takes one credential's",
     SECRET_PART: "give it with --header",
@@ -66,7 +67,7 @@ class Job:
             assembly.settings, assembly.environ, labels
         )
         self._depot = Depot(assembly.engine)
-        self._needs_opt_in = self._assumed_version = False
+        self._needs_opt_in = self._has_other_ways = self._asked = False
         self._others: Counter[str] = Counter()
         self.fates = self._depot.fates
 
@@ -82,20 +83,26 @@ class Job:
         for one in wanted_of(rows, self._audience, self._planner, self.fates):
             plan = one.plan
             self._needs_opt_in |= one.row.reusable and plan.reading.sampled and not plan.policy.reuse_sampled
-            self._assumed_version |= plan.api is MESSAGES and ANTHROPIC_VERSION[0] not in dict(
-                (*one.row.headers, *self._audience.headers)
-            )
+            self._has_other_ways |= bool(one.other_ways)
             yield one
 
     async def load(self, renew: bool, current: bool, learn: Learn | None, advance: Advance) -> None:
-        loader = Loader(self._assembly.engine, self._depot, renew=renew, current=current)
-        await loader.load(self._wanted(self._rows(advance)), learn)
+        engine, wanted = self._assembly.engine, self._wanted(self._rows(advance))
+        began = await engine.store.ledger()
+        loader, uncounted = (
+            Loader(engine, depot, began, renew=renew, current=current)
+            for depot in (self._depot, self._depot.uncounted())
+        )
+        while batch := list(islice(wanted, BATCH)):
+            await loader.load(batch, learn)
+            if others := [other for one in batch for other in one.other_ways]:
+                await uncounted.load(others, learn)
 
     async def ask(
         self, upstream: Upstream, top: int | None, rate: float, concurrency: int, advance: Advance
     ) -> None:
         ranking = Ranking(self._wanted(self._rows(advance)), top)
-        done = 0
+        self._asked, done = True, 0
 
         def count() -> None:
             nonlocal done
@@ -103,7 +110,8 @@ class Job:
             advance(done, done / ranking.size)
 
         asker = Asker(self._assembly.exchange, upstream, self._depot, rate)
-        await asker.ask_all(self._wanted(ranking.rows()), concurrency, count)
+        with closing(ranking.rows()) as rows:
+            await asker.ask_all(self._wanted(rows), concurrency, count)
 
     def notes(self) -> Iterator[str]:
         if self._log.skipped:
@@ -116,10 +124,10 @@ class Job:
                 "The request asks for a fresh sample, so only callers that send `Askonce-Reuse: sampled` get "
                 "these. Or give --reuse-sampled here and to the gateway, or a --template with temperature 0."
             )
-        if self._assumed_version:
+        if self._asked and self._has_other_ways and self._audience.credential.header is None:
             yield (
-                f"They are for callers that send `{': '.join(ANTHROPIC_VERSION)}`. For an older Anthropic "
-                "SDK, give --header 'anthropic-version: 2023-06-01' --key-header x-api-key."
+                "Anthropic's clients differ in their headers. Unless the file or --header names another "
+                "version, these are for today's SDK; for older ones and curl, give --key-header x-api-key."
             )
         if self._labels and self.fates[Fate.STORED]:
             labels = " ".join(f"{name}={value}" for name, value in self._labels.items())

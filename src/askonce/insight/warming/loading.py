@@ -1,7 +1,6 @@
 """Warming with the answers that a file holds."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -16,61 +15,71 @@ from askonce.engine.filling import make_entry
 from askonce.engine.flight import Flight
 from askonce.exchange.stored import Stored, draft_of, unpack
 from askonce.insight.logs.answers import composed, judged
-from askonce.insight.logs.rows import Origin
-from askonce.insight.portable.depot import BATCH, Depot, Fate, Parcel
+from askonce.insight.logs.rows import Origin, Row
+from askonce.insight.portable.depot import Depot, Fate, Parcel
 from askonce.insight.warming.requests import Wanted
 from askonce.protocols.base import Answer
 from askonce.protocols.registry import EMBEDDINGS
 
 NO_ANSWER = "without an answer"
 OTHER_VERSION = "answered under other version labels"
+REPEATED = "given a second, different answer in the file"
 _UNKNOWN_ORIGIN = Origin()
 
 Learn = Callable[[Wanted, Entry], Awaitable[None]]
 
 
 class Loader:
-    def __init__(self, engine: Engine, depot: Depot, *, renew: bool, current: bool) -> None:
-        """`renew` starts the answers' life now; `current` also takes them for newer than all else."""
+    def __init__(self, engine: Engine, depot: Depot, began: Ledger, *, renew: bool, current: bool) -> None:
+        """`renew` starts the answers' life now; `current` also takes them as computed at `began`."""
         self._engine = engine
         self._depot = depot
-        self._renew = renew or current
+        self._began = began
+        self._renew = renew
         self._current = current
-        self._began = engine.runtime.now()
+        self._questions: set[str] = set()
+        """The keys that a table's rows have taken so far."""
 
-    async def load(self, wanted: Iterable[Wanted], learn: Learn | None = None) -> None:
-        rest = iter(wanted)
-        while batch := list(islice(rest, BATCH)):
-            look = await self._engine.lookup.begin(batch[0].plan.asks[0])
-            # Raises the store's own error, which a lookup keeps to itself.
-            ledger = look.ledger or await self._engine.store.ledger()
-            parcels = [(one, parcel) for one in batch for parcel in self._parcels(one, look.salt, ledger)]
-            held = await self._depot.held([parcel.entry.head.key for _, parcel in parcels])
-            chosen, replacing = self._choose(parcels, held)
-            for entry in await self._depot.deposit([parcel for _, parcel in chosen.values()], replacing):
-                if learn is not None:
-                    await learn(chosen[entry.head.key][0], entry)
+    async def load(self, batch: list[Wanted], learn: Learn | None = None) -> None:
+        look = await self._engine.lookup.begin(batch[0].plan.asks[0])
+        # Raises the store's own error, which a lookup keeps to itself.
+        ledger = look.ledger or await self._engine.store.ledger()
+        parcels = [(one, parcel) for one in batch for parcel in self._parcels(one, look.salt, ledger)]
+        held = await self._depot.held([parcel.entry.head.key for _, parcel in parcels])
+        chosen = self._choose(parcels, held)
+        replacing = frozenset(chosen.keys() & held.keys())
+        for entry in await self._depot.deposit([parcel for _, parcel in chosen.values()], replacing):
+            if learn is not None:
+                await learn(chosen[entry.head.key][0], entry)
+
+    def _is_current(self, row: Row) -> bool:
+        """A log tells what the answer once was. An FAQ is the operator's word on what it is now."""
+        return self._current or (row.reusable and not row.dated)
 
     def _choose(
         self, parcels: list[tuple[Wanted, Parcel]], held: dict[str, Entry]
-    ) -> tuple[dict[str, tuple[Wanted, Parcel]], frozenset[str]]:
+    ) -> dict[str, tuple[Wanted, Parcel]]:
         chosen: dict[str, tuple[Wanted, Parcel]] = {}
+        fates = self._depot.fates
         for one, parcel in parcels:
             key = parcel.entry.head.key
             earlier = chosen[key][1].entry if key in chosen else held.get(key)
+            same = earlier is not None and _text(one, earlier) == _text(one, parcel.entry)
             if earlier is None:
                 chosen[key] = one, parcel
-            elif key in chosen and not one.row.reusable:
+            elif key in self._questions:
+                fates[Fate.PRESENT if same else REPEATED] += 1
+            elif key in chosen:
                 # The later answer of a log is the one that may still be valid.
                 chosen[key] = one, parcel
-                self._depot.fates[Fate.PRESENT] += 1
-            elif _text(one, earlier) == _text(one, parcel.entry):
-                self._depot.fates[Fate.PRESENT] += 1
-            elif self._current and earlier.head.started < self._began:
+                fates[Fate.PRESENT] += 1
+            elif self._is_current(one.row) and (self._renew or not same):
                 chosen[key] = one, parcel
             else:
-                self._depot.fates[Fate.DIFFERENT] += 1
-        return chosen, frozenset(chosen.keys() & held.keys())
+                fates[Fate.PRESENT if same else Fate.DIFFERENT] += 1
+            if one.row.reusable:
+                self._questions.add(key)
+        return chosen
 
     def _parcels(self, one: Wanted, salt: str, ledger: Ledger) -> Iterator[Parcel]:
         plan, origin, now = one.plan, one.row.origin or _UNKNOWN_ORIGIN, self._engine.runtime.now()
@@ -78,9 +87,9 @@ class Loader:
         if isinstance(answers, str):
             self._depot.fates[answers] += 1
             return
-        started = None if self._renew or one.row.reusable else origin.started or one.row.time
+        started = None if self._renew or self._current or one.row.reusable else origin.started or one.row.time
         started = now if started is None else min(started, now)
-        computed_under = ledger if self._current else Ledger(origin.epoch, origin.stamp)
+        computed_under = self._began if self._is_current(one.row) else Ledger(origin.epoch, origin.stamp)
         for ask, answer in answers:
             if origin.entry:
                 ask = replace(

@@ -1,7 +1,7 @@
 """The distinct requests of a log, most frequent first, counted on disk."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 import msgspec
@@ -24,7 +24,7 @@ class Ranking:
         [distinct] = self._db.execute("SELECT count(*) FROM asked").fetchone()
         self.size: int = min(distinct, top or distinct)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Generator[Row, None, None]:
         """Ties keep the order of the file."""
         with closing(self._db) as db:
             for (row,) in db.execute(

@@ -21,8 +21,6 @@ from askonce.settings.model import Settings
 OTHER_CALLER = "asked under another credential"
 SECRET_PART = "sent with a header or parameter that the capture withheld"
 _SCOPES = ("askonce-tenant", "askonce-access")
-ANTHROPIC_VERSION = ("anthropic-version", "2026-10-21")
-"""What version 2.25 of Anthropic's SDK sends."""
 
 
 class Audience(Struct, frozen=True):
@@ -38,6 +36,8 @@ class Wanted(Struct, frozen=True):
     row: Row
     request: Request
     plan: Plan
+    other_ways: tuple["Wanted", ...] = ()
+    """The same request as other clients of its API send it."""
 
 
 class VersionPlanner(Planner):
@@ -52,19 +52,18 @@ class VersionPlanner(Planner):
         return replace(plan, asks=tuple(replace(ask, labels=self._labels) for ask in plan.asks)), body
 
 
-def live_request(row: Row, audience: Audience) -> Request:
-    extra = (*audience.credential.headers, *audience.headers)
-    named = {name for name, _ in (*extra, *row.headers)}
-    if row.path.startswith("/v1/messages") and ANTHROPIC_VERSION[0] not in named:
-        extra = (*extra, ANTHROPIC_VERSION)
+def _live_requests(row: Row, audience: Audience) -> Iterator[Request]:
+    given = dict((*row.headers, *audience.headers))
     # What the logged caller said of freshness was about its own request.
     logged = tuple(
         (name, value) for name, value in row.headers if name != "cache-control" or "no-store" in value.lower()
     )
-    request = request_of(replace(row, headers=logged), extra)
-    if "content-type" not in named:
-        request.headers = [*request.headers, JSON_TYPE]
-    return request
+    for way in audience.credential.ways(row.path, given):
+        extra = (*way, *(pair for pair in audience.headers if pair not in way))
+        request = request_of(replace(row, headers=logged), extra)
+        if "content-type" not in given:
+            request.headers = [*request.headers, JSON_TYPE]
+        yield request
 
 
 def _obstacle(row: Row, audience: Audience) -> str | None:
@@ -90,19 +89,18 @@ def wanted_of(
         if obstacle := _obstacle(row, audience):
             fates[obstacle] += 1
             continue
-        request = live_request(row, audience)
         try:
-            plan, _ = planner.plan(request)
+            first, *others = (Wanted(row, one, planner.plan(one)[0]) for one in _live_requests(row, audience))
         except RequestError as error:
             if error.status == 401:
                 raise
             fates[f"refused ({error})"] += 1
             continue
-        if row.reusable and plan.reading.model == UNNAMED_MODEL:
+        if row.reusable and first.plan.reading.model == UNNAMED_MODEL:
             raise AskonceError(
                 "give --template FILE with the request that your application sends, or --model NAME"
             )
-        if plan.bypass is None:
-            yield Wanted(row, request, plan)
+        if first.plan.bypass is None:
+            yield replace(first, other_ways=tuple(one for one in others if one.plan.bypass is None))
         else:
-            fates[f"never reused ({plan.bypass})"] += 1
+            fates[f"never reused ({first.plan.bypass})"] += 1
