@@ -95,3 +95,14 @@ async def test_a_reload_starts_and_stops_the_capture(tmp_path, start):
         await gateway.ask(question)
     [line] = (tmp_path / "data" / "traffic.jsonl").read_text().splitlines()
     assert json.loads(line)["request"] == chat("captured")
+
+
+async def test_the_address_of_a_hosted_tool_is_withheld(tmp_path, start):
+    gateway, url = await start(CAPTURE), "https://tools.example/s3cret/mcp"
+    await gateway.ask(chat(max_tokens=9, mcp_servers=[{"type": "url", "url": url}]), path="/v1/messages")
+    tools = [{"type": "mcp", "server_url": url}]
+    await gateway.ask({"model": "m", "input": "Hi", "store": False, "tools": tools}, path="/v1/responses")
+    capture = tmp_path / "data" / "traffic.jsonl"
+    assert "s3cret" not in capture.read_text()
+    report = json.loads((await offline("replay", capture, "--json"))[1])
+    assert report["bypass_reasons"] == Counter(outcome.reason for outcome in gateway.outcomes)

@@ -1,6 +1,7 @@
 import pytest
 
 from askonce.core.outcome import Usage
+from askonce.insight.units import money
 from askonce.settings.prices import Price, cost
 
 
@@ -18,3 +19,12 @@ from askonce.settings.prices import Price, cost
 )
 def test_cost(usage, price, millionths):
     assert cost(usage, price) == (millionths and pytest.approx(millionths / 1e6))
+
+
+def test_a_small_amount_is_not_shown_as_nothing():
+    assert [money(amount) for amount in (None, 0, 0.00004, 1234.5)] == [
+        "unknown",
+        "0.00",
+        "0.000040",
+        "1,234.50",
+    ]

@@ -29,7 +29,12 @@ _PUBLIC_HEADERS = frozenset(
     b"askonce-policy askonce-question askonce-ttl".split()
 )
 _PUBLIC_PARAMETERS = ("api-version", "beta")
-_SECRET_FIELDS = "authorization(?:_token)?|api_?key|access_token|connection_string|headers|extra_headers"
+_SECRET_FIELDS = (
+    "authorization(?:_token)?|api_?key|access_token|connection_string|headers|extra_headers"
+    # The address of an MCP server often has its token in it.
+    "|server_url|mcp_servers"
+)
+_SCHEMA_TYPES = ("string", "object", "array")
 _may_hold_secret = re.compile(rf'"(?:{_SECRET_FIELDS})"'.encode(), re.IGNORECASE).search
 _is_secret = re.compile(_SECRET_FIELDS, re.IGNORECASE).fullmatch
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
@@ -139,7 +144,7 @@ def _body(turn: Turn) -> Any:
 def _without_secrets(value: Any, secret: bool = False) -> Any:
     """Hosted tools take credentials in the body. A schema may name a property `api_key`, and holds none."""
     if isinstance(value, dict):
-        secret = secret and "type" not in value
+        secret = secret and value.get("type") not in _SCHEMA_TYPES
         return {name: _without_secrets(one, secret or bool(_is_secret(name))) for name, one in value.items()}
     if isinstance(value, list):
         return [_without_secrets(one, secret) for one in value]

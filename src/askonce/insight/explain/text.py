@@ -2,7 +2,8 @@
 
 from askonce.insight.explain.entries import EntryStory
 from askonce.insight.explain.explaining import Explanation, RequestStory
-from askonce.insight.metrics.text import aligned, duration
+from askonce.insight.metrics.text import aligned
+from askonce.insight.units import duration
 
 
 def describe(explanation: Explanation, names: list[str]) -> str:

@@ -4,16 +4,9 @@ from collections.abc import Iterable
 
 from askonce.insight.metrics.report import LineReport, Stats
 from askonce.insight.metrics.stats import Account, Spread
+from askonce.insight.units import duration, money, size
 
-_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _TOP_REASONS = 8
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "unknown"
-    size, unit = next((pair for pair in _UNITS if seconds >= pair[0]), _UNITS[-1])
-    return f"{seconds / size:.{int(seconds < 10 * size)}f} {unit}" if seconds else "0 s"
 
 
 def aligned(rows: Iterable[tuple[str, str]], indent: str = "") -> list[str]:
@@ -56,12 +49,12 @@ def _account(account: Account) -> str:
     if account.money is None:
         return f"{tokens}; money unknown (see [prices])"
     lacking = f" (unknown for {account.without_cost:,} answers)" * bool(account.without_cost)
-    return f"{tokens}; money {account.money:,.{2 if account.money >= 1 else 4}f}{lacking}"
+    return f"{tokens}; money {money(account.money)}{lacking}"
 
 
 def _traffic(stats: Stats) -> list[tuple[str, str]]:
     span, store = duration(stats.now - stats.since), stats.store
-    size = "unknown size" if store["bytes"] is None else f"{store['bytes'] / 2**20:,.1f} MB"
+    taken = "unknown size" if store["bytes"] is None else size(store["bytes"])
     entries = "unknown" if store["entries"] is None else f"{store['entries']:,}"
     return [
         ("Requests", f"{stats.requests:,} in {span} (gateways: {stats.gateways}, workers: {stats.workers})"),
@@ -73,7 +66,7 @@ def _traffic(stats: Stats) -> list[tuple[str, str]]:
             f"{sum(stats.upstream_calls.values()):,}, of which {stats.upstream_failures:,} failed",
         ),
         ("Prefix reuse", _percent(stats.prefix_reuse)),
-        ("Store", f"{entries} entries, {size}, {store['evictions']} evictions, {store['errors']} errors"),
+        ("Store", f"{entries} entries, {taken}, {store['evictions']} evictions, {store['errors']} errors"),
     ]
 
 

@@ -6,7 +6,7 @@ from askonce.core.outcome import Reason, Result
 from askonce.insight.logs.answers import BYTES_PER_TOKEN
 from askonce.insight.replay.report import Tier
 from askonce.insight.replay.running import Pass
-from askonce.insight.replay.wording import duration
+from askonce.insight.units import duration
 
 
 def caveats(played: Pass, total: Tier, span: float | None) -> Iterator[str]:

@@ -7,6 +7,7 @@ from jinja2 import Environment, StrictUndefined
 from askonce.insight.plots import bar_plot, line_plot, percent
 from askonce.insight.replay import wording
 from askonce.insight.replay.report import Report
+from askonce.insight.units import duration, size
 
 _LABELLED_TTLS = (10, 60, 300, 3600, 6 * 3600, 86400, 7 * 86400)
 
@@ -33,7 +34,7 @@ def _plots(report: Report) -> list[str]:
     latency = report.latency
     if latency.mean_ms is not None and latency.mean_without_cache_ms is not None:
         means = {"without the cache": latency.mean_without_cache_ms, "with the cache": latency.mean_ms}
-        plots.append(bar_plot("Mean latency", means, value_format=lambda ms: wording.duration(ms / 1000)))
+        plots.append(bar_plot("Mean latency", means, value_format=lambda ms: duration(ms / 1000)))
     if report.hit_rate_by_ttl:
         plots.append(
             line_plot(
@@ -41,7 +42,7 @@ def _plots(report: Report) -> list[str]:
                 {"exact": [(at.ttl_seconds, at.hit_rate_percent) for at in report.hit_rate_by_ttl]},
                 x_label="TTL",
                 y_label="Hit rate",
-                x_format=wording.duration,
+                x_format=duration,
                 y_format=percent,
                 log_x=True,
                 x_ticks=[ttl for ttl in _LABELLED_TTLS if ttl <= report.hit_rate_by_ttl[-1].ttl_seconds],
@@ -53,7 +54,7 @@ def _plots(report: Report) -> list[str]:
             line_plot(
                 "Exact hit rate by capacity",
                 {"exact": [(at.entries, at.hit_rate_percent) for at in report.hit_rate_by_capacity]},
-                x_label=f"Entries, of {wording.size(report.storage.mean_entry_bytes)} each",
+                x_label=f"Entries, of {size(report.storage.mean_entry_bytes)} each",
                 y_label="Hit rate",
                 y_format=percent,
                 log_x=True,

@@ -3,35 +3,13 @@
 from typing import NamedTuple
 
 from askonce.insight.replay.report import Report, Tier
-
-UNKNOWN = "unknown"
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6))
+from askonce.insight.units import UNKNOWN, duration, figure, money, size
 
 
 class Section(NamedTuple):
     title: str
     rows: list[tuple[str, ...]]
     headings: tuple[str, ...] = ()
-
-
-def figure(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
-
-
-def duration(seconds: float) -> str:
-    unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
-    return f"{figure(seconds / size)} {unit}"
-
-
-def size(count: float) -> str:
-    power = min(4, max(0, int(count).bit_length() - 1) // 10)
-    return f"{figure(count / 1024**power)} {('B', 'KB', 'MB', 'GB', 'TB')[power]}"
-
-
-def money(amount: float | None) -> str:
-    return UNKNOWN if amount is None else f"{amount:,.2f}" if amount >= 0.1 or not amount else f"{amount:.6f}"
 
 
 def _time(milliseconds: float | None) -> str:

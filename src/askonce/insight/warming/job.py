@@ -12,6 +12,7 @@ from askonce.core.outcome import Reason
 from askonce.exchange.messages import Upstream
 from askonce.insight.logs.reader import Log
 from askonce.insight.logs.rows import Row
+from askonce.insight.metrics import remedies
 from askonce.insight.portable.depot import BATCH, Depot, Fate
 from askonce.insight.warming.asking import Asker
 from askonce.insight.warming.loading import NO_ANSWER, OTHER_VERSION, REPEATED, Learn, Loader
@@ -30,6 +31,7 @@ Advance = Callable[[int, float | None], None]
 """Told the rows so far, and the share that is done."""
 
 REMEDIES: dict[str, str] = {
+    **{f"never reused ({reason})": remedy for reason, remedy in remedies.REMEDIES.items()},
     Fate.DIFFERENT: "--current replaces it",
     Fate.EXPIRED: "--renew counts it from now",
     Fate.INVALIDATED: "use --ask, or --current if the file was brought up to date since",
