@@ -37,7 +37,7 @@ def diagnose(log: Log, settings: Settings) -> Diagnosis:
 
 
 def _visit(planner: Planner, row: Row) -> Visit | None:
-    request = request_of(row, (("authorization", row.caller),) if row.caller else ())
+    request = request_of(row, as_logged=True)
     plan, body = planner.plan(request)
     if plan.api is None or row.status != 200:
         return None

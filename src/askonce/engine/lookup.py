@@ -58,7 +58,7 @@ class Lookup:
             and copy.checked is ledger
             and too_old(copy.head, now, 0, ask.max_age) is None
             and not ask.refresh
-            and self._vouched(ask, copy, now)
+            and self._vouchers.vouch_for(ask.voucher, copy.head.started, now)
         ):
             copy.used = True
             if now >= copy.touch_after:
@@ -88,7 +88,9 @@ class Lookup:
             if not live:
                 return found
             dead = await self.invalidated(live, ledger or await self._store.ledger())
-            accepted = not vouch or all(self._vouched(ask, copy, now) for copy in live)
+            accepted = not vouch or all(
+                self._vouchers.vouch_for(ask.voucher, copy.head.started, now) for copy in live
+            )
             accepted = accepted or await self._vouchers.confirm(ask.voucher, now)
             if dead and not reread:
                 return await self.find(ask, keys, ledger=ledger, grace=grace, reread=True, vouch=vouch)
@@ -151,17 +153,6 @@ class Lookup:
             else:
                 copy.checked = ledger
         return dead
-
-    def _vouched(self, ask: Ask, copy: Copy, now: float) -> bool:
-        """An entry's own computation shows that the upstream took the credential then."""
-        vouchers = self._vouchers
-        if ask.voucher in vouchers.unrecorded:
-            return False
-        return (
-            not ask.voucher
-            or now - copy.head.started <= vouchers.window
-            or vouchers.covers(vouchers.accepted.get(ask.voucher), now)
-        )
 
     def _touch(self, copy: Copy, now: float) -> None:
         copy.touch_after = now + _TOUCH_SECONDS

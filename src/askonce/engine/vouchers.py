@@ -25,7 +25,13 @@ class Vouchers:
         self.unrecorded: set[str] = set()
         """Refusals that the store has yet to take."""
 
-    def covers(self, accepted: float | None, now: float) -> bool:
+    def vouch_for(self, voucher: str, computed: float, now: float) -> bool:
+        """As far as this process knows. An entry's own computation shows that the credential was good then."""
+        if voucher in self.unrecorded:
+            return False
+        return not voucher or now - computed <= self.window or self._covers(self.accepted.get(voucher), now)
+
+    def _covers(self, accepted: float | None, now: float) -> bool:
         return accepted is not None and abs(now - accepted) <= self.window
 
     async def confirm(self, voucher: str, now: float) -> bool:
@@ -36,7 +42,7 @@ class Vouchers:
         except msgspec.DecodeError:
             return False
         self.accepted.put(voucher, accepted)
-        return self.covers(accepted, now)
+        return self._covers(accepted, now)
 
     async def accept(self, voucher: str, at: float, ledger: Ledger) -> None:
         self.accepted.put(voucher, at)

@@ -1,6 +1,5 @@
 """The ASGI application: a thin front on the exchange."""
 
-import gc
 from asyncio import CancelledError, current_task
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -122,6 +121,3 @@ class Gateway:
         self.assembly.janitor.repeat(self._departures.round, ROUND_SECONDS)
         for part in self._parts:
             await stack.enter_async_context(part(self))
-        # Full collections would walk every module and memo while requests wait.
-        gc.freeze()
-        gc.set_threshold(5000, 10, 20)

@@ -1,6 +1,7 @@
 """Running the gateway on uvicorn, in one process or several."""
 
 import contextlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -41,7 +42,7 @@ def serve(launch: Launch) -> bool:
                 yield
 
         # Built here for several workers too, so that a bad setting is told once and plainly.
-        gateway = Gateway(launch, [*PARTS, announcement], os.environ, settings)
+        gateway = Gateway(launch, [*PARTS, _calm_collector, announcement], os.environ, settings)
         if settings.workers == 1:
             server = uvicorn.Server(server_config(gateway))
             try:
@@ -68,6 +69,14 @@ def _announced(settings: Settings, url: str) -> Iterator[None]:
     with contextlib.suppress(OSError):
         if file.read_text(encoding="utf-8").strip() == url:
             file.unlink()
+
+
+@contextlib.asynccontextmanager
+async def _calm_collector(gateway: Gateway) -> AsyncIterator[None]:
+    """Full collections would walk every module and memo while requests wait."""
+    gc.freeze()
+    gc.set_threshold(5000, 10, 20)
+    yield
 
 
 def bind(settings: Settings) -> socket.socket:
@@ -115,7 +124,7 @@ def server_config(app: Gateway | partial[Gateway], workers: int = 1) -> uvicorn.
 
 def _worker(launch: Launch, settings: Settings) -> Gateway:
     """Starts on its parent's settings: by the time it replaces another, the file may name another store."""
-    gateway = Gateway(launch, PARTS, os.environ, settings)
+    gateway = Gateway(launch, [*PARTS, _calm_collector], os.environ, settings)
     set_up_logging(gateway.settings)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     return gateway

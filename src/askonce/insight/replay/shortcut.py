@@ -68,14 +68,12 @@ class Shortcut:
         return outcome
 
     def _objection(self, plan: Plan, ask: Ask, entry: Entry, now: float) -> Reason | None:
-        head, vouchers = entry.head, self._vouchers
+        head = entry.head
         if reason := too_old(head, now, 0, None):
             return reason
         if not self._survives(entry):
             return Reason.INVALIDATED
-        if not (
-            vouchers.covers(head.started, now) or vouchers.covers(vouchers.accepted.get(ask.voucher), now)
-        ):
+        if not self._vouchers.vouch_for(ask.voucher, head.started, now):
             return Reason.CREDENTIAL
         stored, form = unpack(entry.payload), plan.reading.form
         assert plan.api is not None
