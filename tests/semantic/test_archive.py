@@ -113,6 +113,15 @@ def test_a_server_without_vector_sets_is_refused_by_name(valkey_server):
         open_archive(None, valkey_server.url, "n")
 
 
+@both_archives
+def test_another_format_is_refused_and_left_alone(two, place, monkeypatch):
+    add(two[0], 1)
+    with monkeypatch.context() as patch, pytest.raises(SettingsError, match="has format 1, and this"):
+        patch.setattr("askonce.semantic.archive.base.FORMAT_VERSION", 2)
+        open_archive(*place)
+    assert two[1].size() == 1
+
+
 def test_a_damaged_file_is_replaced(tmp_path):
     (tmp_path / "semantic.db").write_bytes(b"no database" * 1000)
     archive = open_archive(tmp_path)

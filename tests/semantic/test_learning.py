@@ -97,7 +97,7 @@ def test_the_limit_keeps_the_budget_even_where_the_model_is_mistaken(noise):
         risks = fit(signs, failed).risks(signs)
         chosen = risks <= ladder(risks, risks, failed).limit(0.01)
         served, wrong = served + chosen.sum(), wrong + truth[chosen].sum()
-    assert wrong <= 0.01 * served if noise < 0.01 else served < 0.02 * 60_000
+    assert wrong <= 0.01 * served if noise < 0.01 else served < 0.01 * 60_000
     assert (served > 0.25 * 60_000) == (noise < 0.01)
 
 

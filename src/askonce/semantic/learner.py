@@ -24,7 +24,7 @@ _LONGEST_ANSWER = 12_000
 _SHORTEST_QUOTE = 12
 _TOUCHED = 8
 _ESTABLISHED = 8
-_LATELY = 200
+_LATELY = 60
 
 
 def _source(key: str) -> int:
@@ -152,7 +152,8 @@ def _note_trial(
         early=not (lookup.audit or rule.evidence.counts.get("audits")),
         doubted=vote.doubted,
         established=len(vote.members) >= _ESTABLISHED,
-        novel=home.size < _ESTABLISHED / 2 and home.oldest > new.id - _LATELY,
+        # Against a group that is already in doubt, only the same new answer again is news.
+        novel=vote.doubted <= home.size < _ESTABLISHED / 2 and home.oldest > new.id - _LATELY,
     )
     found.trials.append(trial)
     found.counts["audits"] += lookup.audit

@@ -24,8 +24,6 @@ from askonce.semantic.learning.terms import terms_of
 from askonce.semantic.lookup import Probe
 from askonce.semantic.question import Question
 
-_FORMAT = 1
-"""Part of every name, so that records and evidence in an older form are never read."""
 _CLOSEST = 10
 _FEW = 2
 _KEPT_RECORDS = 30_000
@@ -53,9 +51,7 @@ class Reader(Protocol):
 
 
 def _domain(question: Question, *readers: str) -> str:
-    return digest_of(
-        _FORMAT, question.service, question.model, question.generation, question.policy, *readers
-    )
+    return digest_of(question.service, question.model, question.generation, question.policy, *readers)
 
 
 class TextReader:

@@ -5,15 +5,25 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
+from askonce.core.errors import SettingsError
 from askonce.semantic.learning.records import Card, Detail, Neighbour, Record
 
 pack = msgspec.msgpack.Encoder().encode
 unpack_card = msgspec.msgpack.Decoder(Card).decode
 unpack_detail = msgspec.msgpack.Decoder(Detail).decode
 
+FORMAT_VERSION = 1
 BATCH = 500
 ENTRY_BYTES = 4096
 """Towards the size limit, a record counts once for each of these that it has begun."""
+
+
+def check_format(found: int, place: str) -> None:
+    if found != FORMAT_VERSION:
+        raise SettingsError(
+            f"the semantic index in {place} has format {found}, and this askonce reads format "
+            f"{FORMAT_VERSION}: use another data folder or namespace, or delete the index"
+        )
 
 
 def evicted_for(excess: int) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from askonce.core.errors import StoreError
-from askonce.semantic.archive.base import ENTRY_BYTES
+from askonce.core.errors import AskonceError, StoreError
+from askonce.semantic.archive.base import ENTRY_BYTES, FORMAT_VERSION, check_format
 
 log = logging.getLogger("askonce")
 
@@ -20,6 +20,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 BEGIN IMMEDIATE;
+PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, grp INTEGER, card BLOB);
 CREATE TABLE IF NOT EXISTS details (id INTEGER PRIMARY KEY, detail BLOB);
 CREATE TABLE IF NOT EXISTS ages (id INTEGER PRIMARY KEY, born REAL, used REAL);
@@ -97,8 +98,9 @@ def _with_tables(path: Path | None) -> Connection:
     connection = Connection(path)
     try:
         with connection.open() as database:
+            check_format(database.execute("PRAGMA user_version").fetchone()[0] or FORMAT_VERSION, str(path))
             database.executescript(_SCHEMA)
-    except StoreError:
+    except AskonceError:
         connection.close()
         raise
     return connection

@@ -11,8 +11,10 @@ from askonce.runtime.blocking import BlockingRuntime, run
 from askonce.semantic.archive import scripts
 from askonce.semantic.archive.base import (
     BATCH,
+    FORMAT_VERSION,
     Guarded,
     Pulse,
+    check_format,
     evicted_for,
     pack,
     unpack_card,
@@ -46,6 +48,10 @@ class RedisArchive:
         self._root = Keys(namespace).named("semantic", "semantic")
         try:
             run(self._server.call("VCARD", f"{self._root}:vectors:"))
+            check_format(int(self._run(scripts.FORMAT, FORMAT_VERSION)), f"the namespace {namespace}")
+        except SettingsError:
+            self.close()
+            raise
         except StoreError as error:
             if isinstance(error, Refused) and "unknown command" in str(error):
                 self.close()

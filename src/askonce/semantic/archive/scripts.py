@@ -27,6 +27,8 @@ def _script(source: str, adds: bool = False) -> Script:
     return Script(_COMMON + source, even_when_full=not adds)
 
 
+FORMAT = _script("return call('SET', key('format'), ARGV[1], 'NX', 'GET') or ARGV[1]")
+
 PULSE = _script("return {call('GET', key('erasures')) or 0, call('HGETALL', key('revisions'))}")
 
 NEAREST = _script("""

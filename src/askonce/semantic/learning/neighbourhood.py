@@ -16,6 +16,7 @@ NEIGHBOURS = 64
 _LEXICAL_SHARE = 0.4
 _RIDGE = 0.1
 _CLEAR_VOTE = 0.7
+_WITNESSES = 3
 
 
 class Vote(NamedTuple):
@@ -70,11 +71,18 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch
         margin=5 * min(similarity - rival, 0.3),
         odds=log(odds) / 2,
     )
-    # After a change, the nearest question that was asked since must have had this answer.
-    since = next((neighbour.group for neighbour in ranked if neighbour.id > watch.changed_at), None)
-    doubted = since != group and (ranked[0].id <= watch.changed_at or max(members) <= watch.changed_at)
-    doubted |= group in refuted or group in watch.doubted or group in watch.successors
+    doubted = group in refuted or group in watch.doubted or group in watch.successors
+    doubted = doubted or not _confirmed(group, ranked, watch)
     return Vote(group, members, similarity, signs, odds / (1 + odds) > _CLEAR_VOTE, doubted)
+
+
+def _confirmed(group: int, ranked: list[Neighbour], watch: Watch) -> bool:
+    """After an alarm the nearest question since must have had this answer; after a proven change, three."""
+    witnesses = _WITNESSES if watch.changed_at and len(watch.successors) > 1 else 1
+    since = [neighbour.group for neighbour in ranked if neighbour.id > watch.changed_at]
+    if all(neighbour.id > watch.changed_at for neighbour in ranked[:witnesses]):
+        return group in since
+    return since[:witnesses] == [group] * witnesses
 
 
 def _influence(similarities: Floats) -> Floats:

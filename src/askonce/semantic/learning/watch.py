@@ -19,6 +19,8 @@ _ALARM = 7.0
 _ERROR_ODDS = 8.0
 _NOVELTY_ODDS = 20.0
 _TELLING_RISK = 0.25
+_FAMILIAR_RISK = 0.12
+_SURE_RISK = 0.04
 _RAREST_NOVELTY = 0.005
 _NOVELTY_MEMORY = 400
 _TAKEOVERS = 3
@@ -32,7 +34,7 @@ class Watch(NamedTuple):
     changed_at: int = 0
     """The record at the latest alarm. What is older needs confirming."""
     doubted: frozenset[int] = frozenset()
-    """Groups that were upset by a new answer, and have not been right since."""
+    """Groups that were upset by a new answer or a sure offer that failed, and have not been right since."""
     successors: Mapping[int, int] = {}
     """Groups whose questions now get another group's answer, with that group."""
 
@@ -44,7 +46,7 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     errors = _cusum(predicted[telling], wrong[telling], _ERROR_ODDS, records[telling])
     upsets = wrong & trials["novel"] & trials["established"]
     # A new answer to a question that was unlike the others is a new topic, not a change.
-    expected = (predicted <= _TELLING_RISK) & (trials["signs"][:, OBJECTED] == 0)
+    expected = (predicted <= _FAMILIAR_RISK) & (trials["signs"][:, OBJECTED] == 0)
     late = ~trials["early"]
     usual, tested = _usual_share(upsets[expected])[late[expected]], expected & late
     novelty = _cusum(usual, upsets[tested], _NOVELTY_ODDS, records[tested])
@@ -52,7 +54,9 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
         max(errors.suspicion, novelty.suspicion),
         errors.alarmed,
         max(errors.changed_at, novelty.changed_at, earlier.changed_at),
-        *_upset_groups(trials, wrong, upsets, dict(earlier.successors)),
+        *_upset_groups(
+            trials, wrong, upsets | (wrong & telling & (predicted <= _SURE_RISK)), dict(earlier.successors)
+        ),
     )
 
 
