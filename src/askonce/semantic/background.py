@@ -39,13 +39,14 @@ class Background:
     def urgent(self) -> int:
         return len(self._urgent)
 
-    def add(self, job: Job, urgent: bool = False) -> None:
-        """Never waits: when the queue is full, an ordinary job is dropped."""
+    def add(self, job: Job, urgent: bool = False, wake: bool = True) -> None:
+        """Never waits: a full queue drops an ordinary job. Without `wake`, it waits for the next routine."""
         if not urgent and len(self._ordinary) >= _MOST_WAITING:
             self.dropped += 1
             return
         (self._urgent if urgent else self._ordinary).append(job)
-        self._wake.set()
+        if wake:
+            self._wake.set()
 
     def finish(self, job: Job, timeout: float | None = None) -> None:
         """Run a job after all that is waiting now, and wait for it."""

@@ -77,7 +77,7 @@ class SemanticTier:
     def served(self, lookup: Lookup, key: str) -> None:
         """One of the lookup's offers was fresh and valid, and went to the caller. Returns at once."""
         if lookup.probe:
-            self._background.add(partial(self._learner.note_served, lookup, lookup.probe, key))
+            self._background.add(partial(self._learner.note_served, lookup, lookup.probe, key), wake=False)
 
     def learn(self, lookup: Lookup, answer: Answer) -> None:
         """The model answered, and the answer is stored. Returns at once."""

@@ -78,7 +78,7 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch
 
 def _confirmed(group: int, ranked: list[Neighbour], watch: Watch) -> bool:
     """After an alarm the nearest question since must have had this answer; after a proven change, three."""
-    witnesses = _WITNESSES if watch.changed_at and len(watch.successors) > 1 else 1
+    witnesses = _WITNESSES if watch.changed_at and watch.proven else 1
     since = [neighbour.group for neighbour in ranked if neighbour.id > watch.changed_at]
     if all(neighbour.id > watch.changed_at for neighbour in ranked[:witnesses]):
         return group in since

@@ -14,6 +14,7 @@ from askonce.semantic.learning.terms import Frequencies
 State = Literal["learning", "serving", "tightened", "stopped"]
 
 _RECENT = 1500
+_SHORTEST_RUN = 3.5
 _REWORDING = 0.12
 _FEWEST_REPORTS = 3
 
@@ -34,6 +35,9 @@ class Rule:
         self._limits: dict[float, float] = {}
         sources = evidence.sightings["source"]
         self.served = int(np.count_nonzero(sources))
+        latest = evidence.sightings[-200:]
+        self._servable = 0.0
+        """The share of the latest unopposed lookups that the budget lets through."""
         self.reported = 0
         if len(evidence.reports):
             # An entry cannot have been wrong more often than it was served.
@@ -50,6 +54,8 @@ class Rule:
             eligible = evidence.trials["eligible"][sound]
             reported = self.reported / (1 + float(traffic[sources != 0].sum()))
             self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
+            if len(latest):
+                self._servable = float((traffic[-len(latest) :] <= self.limit(evidence.budget)).mean())
 
     def risk(self, signs: Signs) -> float:
         return float(self._risks(np.array([signs]))[0]) if self._risks else 1.0
@@ -66,9 +72,14 @@ class Rule:
         return self.watch.alarmed or self.reported >= max(_FEWEST_REPORTS, budget * self.served)
 
     def audit_rate(self, least: float) -> float:
-        """Higher while there have been few audits, and after each surprise."""
-        early = 10 / (40 + self.evidence.counts.get("audits", 0))
-        return max(least, early, self.watch.suspicion**2)
+        """Higher while there have been few audits, after each surprise, and where hits leave few misses."""
+        counts = self.evidence.counts
+        early = 10 / (40 + counts.get("audits", 0))
+        # Only trials show a change, so the hits between two must be few beside the errors allowed.
+        allowed = self.evidence.budget * counts.get("served", 0)
+        trials = 1 / (1 + max(allowed / 8, _SHORTEST_RUN))
+        watchful = 1 - (1 - trials) / max(self._servable, 0.1)
+        return max(least, early, watchful, self.watch.suspicion**2)
 
     def state(self, budget: float) -> State:
         if not self.limit(budget) and not self.evidence.counts.get("audits"):

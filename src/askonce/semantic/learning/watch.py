@@ -24,6 +24,8 @@ _SURE_RISK = 0.04
 _RAREST_NOVELTY = 0.005
 _NOVELTY_MEMORY = 400
 _TAKEOVERS = 3
+_PROBATION = 60
+_SLIPS = 3
 
 
 class Watch(NamedTuple):
@@ -38,6 +40,11 @@ class Watch(NamedTuple):
     successors: Mapping[int, int] = {}
     """Groups whose questions now get another group's answer, with that group."""
 
+    @property
+    def proven(self) -> bool:
+        """Several groups have been taken over, so answers did change."""
+        return len(self.successors) >= _TAKEOVERS
+
 
 def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     """`earlier` is what was seen in trials that may have left the window."""
@@ -50,14 +57,17 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     late = ~trials["early"]
     usual, tested = _usual_share(upsets[expected])[late[expected]], expected & late
     novelty = _cusum(usual, upsets[tested], _NOVELTY_ODDS, records[tested])
-    return Watch(
+    upsets |= wrong & telling & (predicted <= _SURE_RISK)
+    seen = Watch(
         max(errors.suspicion, novelty.suspicion),
         errors.alarmed,
         max(errors.changed_at, novelty.changed_at, earlier.changed_at),
-        *_upset_groups(
-            trials, wrong, upsets | (wrong & telling & (predicted <= _SURE_RISK)), dict(earlier.successors)
-        ),
+        *_upset_groups(trials, wrong, upsets, dict(earlier.successors)),
     )
+    # After an alarm nearly every lookup is a trial, so a false one soon shows.
+    after = wrong[expected & (records > seen.changed_at)][:_PROBATION]
+    false_alarm = len(after) == _PROBATION and after.sum() <= _SLIPS and not seen.proven
+    return seen._replace(changed_at=earlier.changed_at) if false_alarm else seen
 
 
 def _cusum(expected: Reals, happened: Flags, odds: float, records: Ids) -> Watch:
