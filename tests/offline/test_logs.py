@@ -103,7 +103,7 @@ def test_columns_and_encoding_can_be_named(tmp_path):
         ('{"level": "info"}', "line 1: found no `request`"),
         ('{"request": 5}', "line 1: `request` is not a JSON object"),
         ('{"custom_id": "1", "response": {}}', "line 1: batch output holds no requests"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
         (b"PK\x03\x04 and no more", "not a readable .xlsx"),
     ],
     ids=lambda value: str(value)[:30],

@@ -88,10 +88,10 @@ class Bookkeeper:
     async def sight(self, alias: str, snapshot: str, ledger: Ledger) -> None:
         """The upstream answered this alias with this snapshot; `ledger` is any recent one."""
         notes = read_notes(ledger.notes)
-        before = self._absences.get(alias) or {}
-        absent = {
-            name: before.get(name, 0) + 1 for name in notes.snapshots.get(alias, ()) if name != snapshot
-        }
+        before, known = self._absences.get(alias) or {}, notes.snapshots.get(alias, ())
+        if len(known) == 1 and snapshot in known:
+            return
+        absent = {name: before.get(name, 0) + 1 for name in known if name != snapshot}
         self._absences.put(alias, absent)
 
         def decide(notes: Notes) -> Amendment | None:

@@ -83,10 +83,10 @@ class Lookup:
         """
         try:
             found = await self._load(ask, keys, grace, reread)
-            now = self._runtime.now()
             live = [copy for copy in found if isinstance(copy, Copy)]
             if not live:
                 return found
+            now = self._runtime.now()
             dead = await self.invalidated(live, ledger or await self._store.ledger())
             accepted = not vouch or all(
                 self._vouchers.vouch_for(ask.voucher, copy.head.started, now) for copy in live
@@ -117,7 +117,10 @@ class Lookup:
                 copy.used = True
                 copies[key] = copy
         if wanted := [key for key in keys if key not in copies]:
-            for key, entry in (await self._store.get(wanted)).items():
+            entries = await self._store.get(wanted)
+            if not (entries or copies):
+                return [Reason.ABSENT] * len(keys)
+            for key, entry in entries.items():
                 held = self._copies.get(key)
                 if held is None or held.head != entry.head:
                     held = Copy(entry)

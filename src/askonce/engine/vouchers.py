@@ -26,7 +26,7 @@ class Vouchers:
         """Refusals that the store has yet to take."""
 
     def vouch_for(self, voucher: str, computed: float, now: float) -> bool:
-        """As far as this process knows. An entry's own computation shows that the credential was good then."""
+        """As far as this process knows. An entry's own computation shows that the key was good then."""
         if voucher in self.unrecorded:
             return False
         return not voucher or now - computed <= self.window or self._covers(self.accepted.get(voucher), now)

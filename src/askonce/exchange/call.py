@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from askonce.core.errors import CutStream, RequestError
 from askonce.core.outcome import Reason
 from askonce.exchange.labels import OWN_HEADERS
-from askonce.exchange.messages import Header, Reply, Response, header
+from askonce.exchange.messages import Header, Reply, Response
 from askonce.exchange.plan import Plan
 from askonce.exchange.stored import STORED_HEADERS, Stored
 from askonce.protocols.base import Answer, Verdict
@@ -58,9 +58,10 @@ class Call:
         self._finished = finished
         self._closed: Callable[[Call], None] | None = closed
         self._chunks: list[bytes] = []
-        length = header(self.headers, b"content-length")
+        named = dict(self.headers)
+        length = named.get(b"content-length", b"")
         self._length = int(length) if length.isdigit() else None
-        self.streamed = header(self.headers, b"content-type").lower().startswith(b"text/event-stream")
+        self.streamed = named.get(b"content-type", b"").lower().startswith(b"text/event-stream")
         self._folder = plan.api.folder(plan.reading.form) if plan.api and self.streamed else None
 
     @property

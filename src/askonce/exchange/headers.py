@@ -10,6 +10,7 @@ HOP_BY_HOP = frozenset(
     b"transfer-encoding upgrade".split()
 )
 _OF_THIS_HOP = frozenset(b"host content-length accept-encoding expect".split())
+_NOT_FORWARDED = HOP_BY_HOP | _OF_THIS_HOP
 _TELEMETRY = b"user-agent accept cache-control askonce-session"
 _TRACING = (
     b"traceparent tracestate baggage b3 sentry-trace uber-trace-id newrelic request-id x-request-id "
@@ -34,26 +35,16 @@ def is_keyed(name: bytes, value: bytes) -> bool:
     return name not in UNKEYED and not name.startswith(UNKEYED_PREFIXES)
 
 
-def named_by_connection(headers: list[Header]) -> set[bytes]:
-    return {
-        token.strip()
-        for name, value in headers
-        if name == b"connection"
-        for token in value.lower().split(b",")
-    }
-
-
-def end_to_end(headers: list[Header]) -> list[Header]:
-    dropped = HOP_BY_HOP | named if (named := named_by_connection(headers)) else HOP_BY_HOP
+def end_to_end(headers: list[Header], dropped: frozenset[bytes] = HOP_BY_HOP) -> list[Header]:
+    """Also without those that `Connection` names."""
+    for name, value in headers:
+        if name == b"connection" and value != b"keep-alive":
+            dropped = dropped.union(map(bytes.strip, value.lower().split(b",")))
     return [pair for pair in headers if pair[0] not in dropped]
 
 
 def forwarded(headers: list[Header]) -> list[Header]:
-    return [
-        pair
-        for pair in end_to_end(headers)
-        if not (pair[0] in _OF_THIS_HOP or pair[0].startswith(OWN_PREFIX))
-    ]
+    return [pair for pair in end_to_end(headers, _NOT_FORWARDED) if not pair[0].startswith(OWN_PREFIX)]
 
 
 def directives(value: str) -> dict[str, str]:

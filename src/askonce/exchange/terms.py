@@ -16,7 +16,7 @@ _PRIVATE = Findings(ttl=0)
 
 def read_terms(headers: list[Header], obey_cache_control: bool) -> Findings:
     """A TTL of 0 means neither store nor share, which also goes for terms that cannot be read."""
-    if not obey_cache_control and not any(name in _TERMS for name, _ in headers):
+    if not obey_cache_control and _TERMS.isdisjoint(dict(headers)):
         return NO_FINDINGS
     ttls = [
         names.seconds(value) or 0 for value in names.items(names.text_of(header(headers, b"askonce-ttl")))

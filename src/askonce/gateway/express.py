@@ -28,6 +28,18 @@ class ExpressProtocol(HttpToolsProtocol):
     """Received of a head that has not ended yet, on which httptools puts no limit."""
     _running: RequestResponseCycle | None = None
 
+    def on_message_begin(self) -> None:
+        """uvicorn builds its scope here; `_begin_cycle` does that for the requests that need one."""
+        self.url, self.headers, self.expect_100_continue = b"", [], False
+
+    def _begin_cycle(self, request: Request | None = None) -> None:
+        url, headers, expects = self.url, self.headers, self.expect_100_continue
+        super().on_message_begin()
+        self.url, self.expect_100_continue = url, expects
+        self.headers += headers
+        self.scope[READ_REQUEST] = request  # type: ignore[literal-required]
+        super().on_headers_complete()
+
     def on_chunk_header(self) -> None:
         """Trailers may follow, and they are headers too."""
         self._head_bytes = 0
@@ -47,7 +59,7 @@ class ExpressProtocol(HttpToolsProtocol):
         ):
             self._held = []
         else:
-            super().on_headers_complete()
+            self._begin_cycle()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = None
@@ -70,8 +82,7 @@ class ExpressProtocol(HttpToolsProtocol):
                 head = b"\r\n".join(map(b": ".join, reply.headers))
                 self.transport.write(b"".join((STATUS_LINE[reply.status], head, b"\r\n\r\n", reply.body)))
                 return self.on_response_complete()
-            self.scope[READ_REQUEST] = request  # type: ignore[literal-required]
-            super().on_headers_complete()
+            self._begin_cycle(request)
         return super().on_message_complete()
 
     def data_received(self, data: bytes) -> None:
@@ -122,5 +133,5 @@ class ExpressProtocol(HttpToolsProtocol):
     def _hand_over(self) -> None:
         held, self._held = self._held, None
         if held is not None:
-            super().on_headers_complete()
+            self._begin_cycle()
             super().on_body(b"".join(held))

@@ -8,7 +8,7 @@ whole exchange, on the same store. A property test holds the two ways to the sam
 from askonce.core.entry import Entry
 from askonce.core.freshness import too_old
 from askonce.core.ledger import survives
-from askonce.core.notes import alias_of, read_notes
+from askonce.core.notes import alias_of
 from askonce.core.outcome import Outcome, Reason, Result
 from askonce.engine.ask import Ask, Look
 from askonce.engine.engine import Engine
@@ -92,9 +92,7 @@ class Shortcut:
         self._vouchers.accepted.put(plan.voucher, now)
         if answer is not None and answer.model:
             alias, ledger = alias_of(plan.service.id, plan.reading.model), self._store.books.current
-            known = read_notes(ledger.notes).snapshots.get(alias, ())
-            if len(known) != 1 or answer.model not in known:
-                run(self._engine.books.sight(alias, answer.model, ledger))
+            run(self._engine.books.sight(alias, answer.model, ledger))
         outcome.unstored = verdict.flaw if plan.bypass is None else None
         return answer if verdict.flaw is None else None
 
