@@ -138,6 +138,18 @@ async def test_pruning_folds_old_markers_into_the_one_that_guards_everything(rig
     assert (await store.markers(list(expected))).values == {EVERYTHING: everything.counter}
 
 
+async def test_a_sweep_spares_an_entry_that_was_replaced_after_its_scan(rig):
+    one, other = rig.pair()
+    await one.put([rig.entry("dead"), rig.entry("replaced")])
+    pages = [await one.scan()]
+    while pages[-1].cursor:
+        pages.append(await one.scan(pages[-1].cursor))
+    await other.put([rig.entry("replaced", b"new")])
+    for page in pages:
+        await one.erase(list(page.heads), page)
+    assert list(await other.get(["dead", "replaced"])) == ["replaced"]
+
+
 async def test_entries_come_back_unchanged_are_replaced_and_erased(rig):
     one, other = rig.pair()
     first, second, empty = rig.entry("a", bytes(range(256))), rig.entry("a", b"new"), rig.entry("b", b"")

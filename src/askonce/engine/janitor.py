@@ -129,7 +129,7 @@ class Janitor:
                 {name for head in page.heads.values() if head for name in head.guards}
             )
             if dead := [key for key, head in page.heads.items() if not head or not survives(head, markers)]:
-                await store.erase(dead)
+                await store.erase(dead, page)
             if not (cursor := page.cursor):
                 return True
         return False

@@ -35,6 +35,8 @@ class Page(Struct, frozen=True):
     """By key; None stands for an entry that cannot be read."""
     cursor: str
     """Empty after the last page."""
+    sealed: dict[str, bytes] = {}
+    """The heads as they were stored, where another process could replace them."""
 
 
 class Store(Protocol):
@@ -72,7 +74,8 @@ class Store(Protocol):
     def touch(self, key: str) -> None:
         """Note a hit, for eviction. Does no I/O, and is called at most once a second for a local copy."""
 
-    async def erase(self, keys: Collection[str]) -> None: ...
+    async def erase(self, keys: Collection[str], seen: Page | None = None) -> None:
+        """With `seen`, an entry that has been replaced since that page was read stays."""
 
     async def scan(self, cursor: str = "") -> Page:
         """A few hundred heads at a time; every entry that stays throughout is seen at least once."""

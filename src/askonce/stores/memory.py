@@ -146,9 +146,10 @@ class MemoryStore:
             if self._owned and (owned := self._owned.get(found.owner)):
                 owned.move_to_end(key)
 
-    async def erase(self, keys: Collection[str]) -> None:
+    async def erase(self, keys: Collection[str], seen: Page | None = None) -> None:
         for key in keys:
-            self._drop(key)
+            if seen is None or ((entry := self.peek(key)) is not None and entry.head == seen.heads[key]):
+                self._drop(key)
 
     async def scan(self, cursor: str = "") -> Page:
         keys = nsmallest(_PAGE, (key for key in self._entries if key > cursor))

@@ -48,6 +48,17 @@ WRITE = Script("""
 """)
 """entry, lease; token or nothing, head, payload, milliseconds"""
 
+ERASE = Script(
+    """
+    if ARGV[1] ~= '' and redis.call('TYPE', KEYS[1]).ok == 'hash'
+       and redis.call('HGET', KEYS[1], 'head') ~= ARGV[1] then return 0 end
+    redis.call('UNLINK', KEYS[1])
+    return 1
+    """,
+    even_when_full=True,
+)
+"""entry; the head that it must still have, or nothing"""
+
 READ = Script(
     """
     if redis.call('TYPE', KEYS[1]).ok ~= 'hash' then return {false} end

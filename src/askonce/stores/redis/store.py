@@ -100,10 +100,12 @@ class RedisStore:
         if len(self._touched) < _MOST_TOUCHES:
             self._touched.add(key)
 
-    async def erase(self, keys: Collection[str]) -> None:
+    async def erase(self, keys: Collection[str], seen: Page | None = None) -> None:
         for batch in _batches(list(keys)):
-            await self._books.strike(batch)
-            await self._delete(batch)
+            terms = [(self.keys.entry(key), seen.sealed[key] if seen else b"") for key in batch]
+            gone = await self.server.batch([scripts.ERASE([name], head) for name, head in terms])
+            if erased := [key for key, is_gone in zip(batch, gone, strict=True) if is_gone]:
+                await self._books.strike(erased)
 
     async def _delete(self, keys: Sequence[str]) -> None:
         if keys:
@@ -120,11 +122,10 @@ class RedisStore:
         )
         names = [name.decode(errors="replace") for name in found]
         rows = await self.server.batch([scripts.READ([name], "head") for name in names])
-        heads = {
-            self.keys.entry_key(name): row[0] and peek(row[0]) for name, row in zip(names, rows, strict=True)
-        }
+        sealed = {self.keys.entry_key(name): row[0] or b"" for name, row in zip(names, rows, strict=True)}
         index += following == b"0"
-        return Page(heads, f"{','.join(addresses)} {index} {int(following)}" if index < len(nodes) else "")
+        cursor = f"{','.join(addresses)} {index} {int(following)}" if index < len(nodes) else ""
+        return Page({key: peek(head) for key, head in sealed.items()}, cursor, sealed)
 
     async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> bool:
         terms = (lease.token, lease.stamp, _milliseconds(seconds), outranks)

@@ -27,13 +27,17 @@ def read_entries(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, Ent
 def scan_entries(db: sqlite3.Connection, cursor: str) -> Page:
     query = "SELECT id, key, head FROM entries WHERE id > ? ORDER BY id LIMIT ?"
     rows = db.execute(query, (int(cursor or 0), _SCAN_ROWS)).fetchall()
-    return Page(
-        {key: peek(head) for _, key, head in rows}, str(rows[-1][0]) if len(rows) == _SCAN_ROWS else ""
-    )
+    following = str(rows[-1][0]) if len(rows) == _SCAN_ROWS else ""
+    return Page({key: peek(head) for _, key, head in rows}, following, {key: head for _, key, head in rows})
 
 
-def erase_entries(db: sqlite3.Connection, keys: Collection[str]) -> None:
-    db.executemany("DELETE FROM entries WHERE key = ?", ((key,) for key in keys))
+def erase_entries(db: sqlite3.Connection, keys: Collection[str], seen: Page | None = None) -> None:
+    if seen is None:
+        db.executemany("DELETE FROM entries WHERE key = ?", ((key,) for key in keys))
+    else:
+        db.executemany(
+            "DELETE FROM entries WHERE key = ? AND head = ?", ((key, seen.sealed[key]) for key in keys)
+        )
 
 
 def erase_expired(db: sqlite3.Connection, now: float, most: int) -> int:

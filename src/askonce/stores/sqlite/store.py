@@ -157,8 +157,8 @@ class SqliteStore:
             keys = [self._touched.pop() for _ in range(min(len(self._touched), _BATCH))]
             rows.note_use(db, keys, self._runtime.now())
 
-    async def erase(self, keys: Collection[str]) -> None:
-        await self._write(lambda db: rows.erase_entries(db, keys))
+    async def erase(self, keys: Collection[str], seen: Page | None = None) -> None:
+        await self._write(lambda db: rows.erase_entries(db, keys, seen))
 
     async def scan(self, cursor: str = "") -> Page:
         return await self._read(lambda db: rows.scan_entries(db, cursor))
