@@ -16,7 +16,7 @@ from askonce.semantic.learning.signs import OBJECTED
 
 _ALARM = 7.0
 """The log likelihood ratio at which a surprise is taken for a change."""
-_ERROR_ODDS = 8.0
+_ERROR_ODDS = (8.0, 100.0)
 _NOVELTY_ODDS = 20.0
 _TELLING_RISK = 0.25
 _FAMILIAR_RISK = 0.12
@@ -50,7 +50,9 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     """`earlier` is what was seen in trials that may have left the window."""
     records, predicted = trials["record"], trials["predicted"].astype(float)
     telling = trials["eligible"] & (predicted <= _TELLING_RISK)
-    errors = _cusum(predicted[telling], wrong[telling], _ERROR_ODDS, records[telling])
+    creeping, sudden = (
+        _cusum(predicted[telling], wrong[telling], odds, records[telling]) for odds in _ERROR_ODDS
+    )
     upsets = wrong & trials["novel"] & trials["established"]
     # A new answer to a question that was unlike the others is a new topic, not a change.
     expected = (predicted <= _FAMILIAR_RISK) & (trials["signs"][:, OBJECTED] == 0)
@@ -59,9 +61,9 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     novelty = _cusum(usual, upsets[tested], _NOVELTY_ODDS, records[tested])
     upsets |= wrong & telling & (predicted <= _SURE_RISK)
     seen = Watch(
-        max(errors.suspicion, novelty.suspicion),
-        errors.alarmed,
-        max(errors.changed_at, novelty.changed_at, earlier.changed_at),
+        max(creeping.suspicion, sudden.suspicion, novelty.suspicion),
+        creeping.alarmed or sudden.alarmed,
+        max(creeping.changed_at, sudden.changed_at, novelty.changed_at, earlier.changed_at),
         *_upset_groups(trials, wrong, upsets, dict(earlier.successors)),
     )
     # After an alarm nearly every lookup is a trial, so a false one soon shows.
