@@ -218,9 +218,9 @@ class SqliteStore:
 
     async def fill(self) -> Fill:
         def fill(db: sqlite3.Connection) -> Fill:
-            return Fill(
-                db.execute("SELECT entries FROM totals").fetchone()[0], rows.bytes_in_use(db), self._evictions
-            )
+            entries, size = db.execute("SELECT entries, bytes FROM totals").fetchone()
+            # The first few entries fit into pages that an empty store has too.
+            return Fill(entries, max(size, rows.bytes_in_use(db)), self._evictions)
 
         return await self._read(fill)
 
