@@ -63,7 +63,8 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
     seen = Watch(
         max(creeping.suspicion, sudden.suspicion, novelty.suspicion),
         creeping.alarmed or sudden.alarmed,
-        max(creeping.changed_at, sudden.changed_at, novelty.changed_at, earlier.changed_at),
+        # The quick sum only sends lookups to the model; the slower ones then say whether answers changed.
+        max(creeping.changed_at, novelty.changed_at, earlier.changed_at),
         *_upset_groups(trials, wrong, upsets, dict(earlier.successors)),
     )
     # After an alarm nearly every lookup is a trial, so a false one soon shows.
