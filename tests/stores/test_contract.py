@@ -10,7 +10,7 @@ from askonce.core.ledger import EVERYTHING, Change
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime
 from askonce.settings.base import MEGABYTE
-from askonce.stores.base import Lease
+from askonce.stores.base import Claim, Lease
 from tests.support.stores import SERVERS, WithoutLoop, entry, heads, open_store
 
 TENTH = bytes(MEGABYTE // 10)
@@ -136,6 +136,13 @@ async def test_pruning_folds_old_markers_into_the_one_that_guards_everything(rig
     everything = await store.record(Change(marks=(EVERYTHING,)))
     await store.prune(rig.now() + 1)
     assert (await store.markers(list(expected))).values == {EVERYTHING: everything.counter}
+
+
+async def test_a_claim_tells_whether_the_key_is_vacant(rig):
+    one, other = rig.pair()
+    await one.put([rig.entry("stored")])
+    leases = [Lease("stored", "a", 0), Lease("new", "a", 0), Lease("new", "b", 0)]
+    assert [await other.claim(lease, 60) for lease in leases] == [Claim.WON, Claim.VACANT, Claim.LOST]
 
 
 async def test_a_sweep_spares_an_entry_that_was_replaced_after_its_scan(rig):

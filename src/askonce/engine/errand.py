@@ -11,6 +11,7 @@ from askonce.core.outcome import Outcome, Reason, Result
 from askonce.engine.ask import Ask, Look
 from askonce.engine.engine import Engine
 from askonce.engine.flight import Ending, Flight
+from askonce.stores.base import Claim
 from askonce.stores.local import Copy
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Errand(ABC, Generic[T]):
     """The first lookup; set by `obtain`."""
     solitary: bool
     """Never waits for another caller and never takes its answer."""
+    fills_own_key = True
+    """False where the flight's key stands for several entries."""
 
     @abstractmethod
     def serve(self, copy: Copy, result: Result, now: float) -> T | None:
@@ -181,11 +184,13 @@ class Errand(ABC, Generic[T]):
         engine, began, pause = self.engine, time.monotonic(), 0.0
         try:
             while True:
-                await self._claim(flight, outranks)
+                claim = await self._claim(flight, outranks)
                 if self.solitary:
                     return None if flight.leased else Ending.ALONE
                 if pause:
                     self.outcome.waited = time.monotonic() - began
+                if claim is Claim.VACANT and self.fills_own_key:
+                    return None
                 # Look again even after winning: the last holder may have finished just before.
                 if not self.ask.refresh and (served := await self.find(again=True)) is not None:
                     self.outcome.result = Result.SHARED if pause else self.outcome.result
@@ -204,15 +209,15 @@ class Errand(ABC, Generic[T]):
             self.outcome.reason = Reason.STORE_ERROR
             return None
 
-    async def _claim(self, flight: Flight, outranks: int) -> None:
+    async def _claim(self, flight: Flight, outranks: int) -> Claim:
         try:
-            flight.leased = await self.engine.store.claim(
-                flight.lease, self.engine.settings.lease_seconds, outranks
-            )
+            claim = await self.engine.store.claim(flight.lease, self.engine.settings.lease_seconds, outranks)
         except BaseException as error:
             # The claim of a caller who left may still land, and must then be given up.
             flight.leased = not isinstance(error, StoreError)
             raise
+        flight.leased = bool(claim)
+        return claim
 
     async def _last_invalidation(self, flight: Flight) -> int:
         """A holder that began before this is computing a dead answer, and is not worth waiting for."""

@@ -66,6 +66,7 @@ class Batch(Turn):
             patience=self.ask.patience,
             markers=(*asks[0].markers, *selectable("entry", keys, self.plan.caller.tenant)),
         )
+        self.fills_own_key = False
         self.look = replace(self.look, key=key, copy=None)
 
     async def _cached(

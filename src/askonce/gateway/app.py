@@ -19,7 +19,7 @@ from askonce.settings.base import MEGABYTE
 from askonce.settings.model import Settings
 
 READ_REQUEST = "askonce.request"
-"""The scope's key for a request that the server has already read whole."""
+"""The scope's key for a request that the server has read whole, and its quick way to reply."""
 
 Part = Callable[["Gateway"], AbstractAsyncContextManager[object]]
 """Entered at start, in order, to add routes, observers and background work; left at the end."""
@@ -60,7 +60,7 @@ class Gateway:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._live(receive, send)
-        read: Request | None = scope.get(READ_REQUEST)
+        read, answer = scope.get(READ_REQUEST) or (None, None)
         request = read or Request(
             scope["method"], scope["raw_path"].decode(), scope["query_string"], scope["headers"], b""
         )
@@ -79,7 +79,9 @@ class Gateway:
         # An upload that is still being read cannot be watched as well.
         departures.open[receive] = current_task() if request.rest is None else None
         try:
-            await respond(await self.exchange.handle(request, self.upstream), send)
+            reply = await self.exchange.handle(request, self.upstream)
+            if answer is None or not answer(reply):
+                await respond(reply, send)
         except CutStream:
             pass
         except CancelledError:

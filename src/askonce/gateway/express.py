@@ -10,7 +10,7 @@ from typing import Any
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from askonce.exchange.messages import Request, header
+from askonce.exchange.messages import Reply, Request, header
 from askonce.exchange.planner import CACHED
 from askonce.gateway.app import READ_REQUEST, Gateway
 from askonce.settings.base import MEGABYTE
@@ -37,7 +37,7 @@ class ExpressProtocol(HttpToolsProtocol):
         super().on_message_begin()
         self.url, self.expect_100_continue = url, expects
         self.headers += headers
-        self.scope[READ_REQUEST] = request  # type: ignore[literal-required]
+        self.scope[READ_REQUEST] = request and (request, self._answer)  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_chunk_header(self) -> None:
@@ -79,11 +79,26 @@ class ExpressProtocol(HttpToolsProtocol):
             gateway = self.app
             fits = len(request.body) <= gateway.request_limit
             if fits and (reply := gateway.exchange.at_once(request, gateway.upstream)):
-                head = b"\r\n".join(map(b": ".join, reply.headers))
-                self.transport.write(b"".join((STATUS_LINE[reply.status], head, b"\r\n\r\n", reply.body)))
-                return self.on_response_complete()
+                return self._write(reply)
             self._begin_cycle(request)
         return super().on_message_complete()
+
+    def _write(self, reply: Reply) -> None:
+        head = b"\r\n".join(map(b": ".join, reply.headers))
+        self.transport.write(b"".join((STATUS_LINE[reply.status], head, b"\r\n\r\n", reply.body)))
+        self.on_response_complete()
+
+    def _answer(self, reply: Reply) -> bool:
+        """Send a whole reply to the running request in one piece. False if it needs ASGI after all."""
+        cycle = self._running
+        if cycle is None or cycle.disconnected or not cycle.keep_alive or self.flow.write_paused:
+            return False
+        if reply.rest is not None or (b"content-length", b"%d" % len(reply.body)) not in reply.headers:
+            return False
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self._write(reply)
+        return True
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from functools import lru_cache
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
 from askonce.core.errors import CutStream, RequestError
@@ -20,6 +21,7 @@ UNREACHABLE = "upstream_unreachable"
 """The code of the one failure after which a request cannot have been processed."""
 
 _DECODED = (b"gzip", b"deflate", b"br", b"zstd")
+_AUTOMATIC = ("User-Agent", "Accept", "Content-Type")
 _BODILESS = (204, 304)
 _control_byte = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 _IDLE_SECONDS = 4
@@ -70,7 +72,6 @@ class UpstreamClient:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
@@ -84,6 +85,7 @@ class UpstreamClient:
         headers = target.keys.for_upstream(forwarded(request.headers), target.name)
         if request.rest is not None and (length := header(request.headers, b"content-length")):
             headers.append((b"content-length", length))
+        named = CIMultiDict([(name.decode(), value.decode(errors="replace")) for name, value in headers])
         deadline = asyncio.timeout(service.timeout_seconds)
         upload = request.rest and _Upload(body, request.rest, deadline, service.timeout_seconds)
         try:
@@ -91,8 +93,9 @@ class UpstreamClient:
                 response = await self.session.request(
                     request.method,
                     _url(replica, service.api_prefix, request.path, request.query),
-                    headers=[(name.decode(), value.decode(errors="replace")) for name, value in headers],
-                    data=upload or body or None,
+                    headers=named,
+                    skip_auto_headers=[name for name in _AUTOMATIC if name not in named] or None,
+                    data=upload or (aiohttp.BytesPayload(body) if body else None),
                     allow_redirects=False,
                     timeout=_timeout(service.connect_seconds),
                     proxy=_proxy(replica),

@@ -168,7 +168,7 @@ async def _store(session: Session, flight: Flight, generations: Sequence[Generat
     try:
         payload = values.encode(list(generations))
         with engine.faults:
-            flight.leased = await engine.store.claim(flight.lease, engine.settings.lease_seconds)
+            flight.leased = bool(await engine.store.claim(flight.lease, engine.settings.lease_seconds))
             return await engine.fill(flight, [Draft(payload)]) if flight.leased else Reason.SUPERSEDED
         return Reason.STORE_ERROR
     except Unsupported:

@@ -15,18 +15,25 @@ _DRAIN_SECONDS = 2
 
 
 class LoopSignal:
-    def __init__(self) -> None:
-        self._event = asyncio.Event()
+    """Most are never waited for, so the event is made on demand."""
+
+    _is_set = False
+    _event: asyncio.Event | None = None
 
     def set(self) -> None:
-        self._event.set()
+        self._is_set = True
+        if self._event is not None:
+            self._event.set()
 
     async def wait(self, timeout: float | None = None) -> bool:
+        if self._is_set:
+            return True
+        event = self._event = self._event or asyncio.Event()
         if timeout is None:
-            return await self._event.wait()
+            return await event.wait()
         try:
             async with asyncio.timeout(timeout):
-                return await self._event.wait()
+                return await event.wait()
         except TimeoutError:
             return False
 

@@ -1,6 +1,7 @@
 """What every store provides. Each method raises StoreError, and soon, when it cannot do its work."""
 
 from collections.abc import Collection, Mapping
+from enum import IntEnum
 from typing import Protocol
 
 from msgspec import Struct
@@ -20,6 +21,13 @@ class Lease(Struct, frozen=True, gc=False):
     token: str
     stamp: int
     """The ledger's counter when the holder began."""
+
+
+class Claim(IntEnum):
+    LOST = 0
+    WON = 1
+    VACANT = 2
+    """Won, and nothing is stored under the key, which saves looking again."""
 
 
 class Fill(Struct, frozen=True):
@@ -80,7 +88,7 @@ class Store(Protocol):
     async def scan(self, cursor: str = "") -> Page:
         """A few hundred heads at a time; every entry that stays throughout is seen at least once."""
 
-    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> bool:
+    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> Claim:
         """Take the lease if it is free, has timed out or has a stamp below `outranks`."""
 
     async def renew(self, leases: Collection[Lease], seconds: float) -> None:

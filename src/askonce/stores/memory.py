@@ -13,7 +13,7 @@ from askonce.core.entry import Entry, decode_head, encode_head
 from askonce.core.ledger import Change, Ledger, Markers
 from askonce.settings.base import MEGABYTE
 from askonce.settings.store import StoreSettings
-from askonce.stores.base import Fill, Lease, Page
+from askonce.stores.base import Claim, Fill, Lease, Page
 from askonce.stores.memory_ledger import Expiring, MemoryLedger
 
 _PAGE = 500
@@ -161,13 +161,13 @@ class MemoryStore:
     def _holds(self, lease: Lease) -> bool:
         return lease.key in self._leases and self._leases[lease.key][0].token == lease.token
 
-    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> bool:
+    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> Claim:
         now = self._now()
         held = self._leases.get(lease.key)
         if held is not None and held[1] > now and held[0].stamp >= outranks:
-            return False
+            return Claim.LOST
         self._leases[lease.key] = lease, now + seconds
-        return True
+        return Claim.WON if lease.key in self._entries else Claim.VACANT
 
     async def renew(self, leases: Collection[Lease], seconds: float) -> None:
         for lease in filter(self._holds, leases):

@@ -21,11 +21,11 @@ CLAIM = Script(
     if held[1] and held[1] ~= ARGV[1] and tonumber(held[3]) > now
        and tonumber(held[2]) >= tonumber(ARGV[4]) then return 0 end
     hold()
-    return 1
+    return 2 - redis.call('EXISTS', KEYS[2])
 """,
     even_when_full=True,
 )
-"""lease; token, stamp, milliseconds, outranks"""
+"""lease, entry; token, stamp, milliseconds, outranks"""
 
 RENEW = Script(f"{_NOW}{_HOLD} if held[1] == ARGV[1] then hold() end", even_when_full=True)
 """lease; token, stamp, milliseconds"""

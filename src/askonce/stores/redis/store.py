@@ -10,7 +10,7 @@ from askonce.core.errors import SettingsError, StoreError
 from askonce.core.ledger import Change, Ledger, Markers
 from askonce.runtime.base import Runtime
 from askonce.settings.store import StoreSettings
-from askonce.stores.base import Fill, Lease, Page
+from askonce.stores.base import Claim, Fill, Lease, Page
 from askonce.stores.redis import scripts
 from askonce.stores.redis.books import BATCH, Books
 from askonce.stores.redis.keys import Keys
@@ -127,9 +127,10 @@ class RedisStore:
         cursor = f"{','.join(addresses)} {index} {int(following)}" if index < len(nodes) else ""
         return Page({key: peek(head) for key, head in sealed.items()}, cursor, sealed)
 
-    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> bool:
+    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> Claim:
         terms = (lease.token, lease.stamp, _milliseconds(seconds), outranks)
-        return bool(await self.server.run(scripts.CLAIM([self.keys.lease(lease.key)], *terms)))
+        places = [self.keys.lease(lease.key), self.keys.entry(lease.key)]
+        return Claim(await self.server.run(scripts.CLAIM(places, *terms)))
 
     async def renew(self, leases: Collection[Lease], seconds: float) -> None:
         life = _milliseconds(seconds)

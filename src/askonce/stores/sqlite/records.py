@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Mapping
 
-from askonce.stores.base import Lease
+from askonce.stores.base import Claim, Lease
 
 # A lease that ends too far ahead was taken before the clock went back.
 _CLAIM = """INSERT INTO leases VALUES (?1, ?2, ?3, ?4 + ?5) ON CONFLICT DO UPDATE
@@ -14,8 +14,14 @@ _LEASE_AFTERLIFE = 3600
 """A holder that merely overran keeps its right to write for this long, unless another has taken over."""
 
 
-def claim(db: sqlite3.Connection, lease: Lease, now: float, seconds: float, outranks: int) -> bool:
-    return db.execute(_CLAIM, (lease.key, lease.token, lease.stamp, now, seconds, outranks)).rowcount > 0
+def claim(db: sqlite3.Connection, lease: Lease, now: float, seconds: float, outranks: int) -> Claim:
+    if not db.execute(_CLAIM, (lease.key, lease.token, lease.stamp, now, seconds, outranks)).rowcount:
+        return Claim.LOST
+    return (
+        Claim.WON
+        if db.execute("SELECT 1 FROM entries WHERE key = ?", (lease.key,)).fetchone()
+        else Claim.VACANT
+    )
 
 
 def renew(db: sqlite3.Connection, leases: Collection[Lease], until: float) -> None:

@@ -13,7 +13,7 @@ from askonce.runtime.base import Runtime
 from askonce.settings.base import MEGABYTE
 from askonce.settings.store import StoreSettings
 from askonce.stores import base
-from askonce.stores.base import Fill, Lease, Page
+from askonce.stores.base import Claim, Fill, Lease, Page
 from askonce.stores.sealing import seal
 from askonce.stores.sqlite import entries as rows
 from askonce.stores.sqlite import records
@@ -163,7 +163,7 @@ class SqliteStore:
     async def scan(self, cursor: str = "") -> Page:
         return await self._read(lambda db: rows.scan_entries(db, cursor))
 
-    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> bool:
+    async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> Claim:
         return await self._write(lambda db: records.claim(db, lease, self._runtime.now(), seconds, outranks))
 
     async def renew(self, leases: Collection[Lease], seconds: float) -> None:

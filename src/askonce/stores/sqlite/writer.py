@@ -1,4 +1,4 @@
-"""Writes on the request path: those of one loop turn share a transaction, and none waits long."""
+"""Writes on the request path: those that come together share a transaction, and none waits long."""
 
 import sqlite3
 import time
@@ -7,13 +7,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from askonce.core.errors import StoreError
-from askonce.runtime.base import Runtime
+from askonce.runtime.base import Runtime, Signal
 from askonce.stores.sqlite.files import Busy, Connection
 
 T = TypeVar("T")
 
 _PATIENCE = 1.0
 _RETRY_SECONDS = 0.001
+_MOST_TURNS = 8
 
 
 class _Write:
@@ -31,18 +32,36 @@ class Writer:
         self._connection = connection
         self._runtime = runtime
         self._queue: deque[_Write] = deque()
+        self._gathering: Signal | None = None
         self._locked_since: float | None = None
         self._locked_last = 0.0
 
     async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         write = _Write(work)
         self._queue.append(write)
-        await self._runtime.sleep(0)
-        while not (write.done or self._flush()):
-            await self._runtime.sleep(_RETRY_SECONDS)
+        while not write.done:
+            if (gathering := self._gathering) is not None:
+                await gathering.wait()
+            else:
+                await self._gather_and_flush()
         if write.error is not None:
             raise write.error
         return write.result  # type: ignore[no-any-return]
+
+    async def _gather_and_flush(self) -> None:
+        """One caller writes for all, once a loop turn has brought no more writes."""
+        gathering = self._gathering = self._runtime.signal()
+        try:
+            for _ in range(_MOST_TURNS):
+                queued = len(self._queue)
+                await self._runtime.sleep(0)
+                if len(self._queue) == queued:
+                    break
+            while not self._flush():
+                await self._runtime.sleep(_RETRY_SECONDS)
+        finally:
+            self._gathering = None
+            gathering.set()
 
     def _flush(self) -> bool:
         """False if the database is locked and it is still worth waiting."""
