@@ -220,8 +220,8 @@ async def test_one_claimant_wins_until_it_writes_or_lets_go(rig):
     one, other = rig.pair()
     leases = [Lease("key", f"token{number}", 0) for number in range(16)]
     won = await rig.together([(one, other)[n % 2].claim(lease, 600) for n, lease in enumerate(leases)])
-    assert sum(won) == 1
-    winner, loser = leases[won.index(True)], leases[won.index(False)]
+    assert sum(map(bool, won)) == 1
+    winner, loser = leases[list(map(bool, won)).index(True)], leases[won.index(False)]
     await other.release(loser)
     assert not await other.put([rig.entry("key")], loser)
     assert not await other.claim(loser, 600)
