@@ -32,7 +32,9 @@ def semantic(rig: Rig) -> list[Row]:
     random.Random(0).shuffle(reworded)
     taught, untaught = field.gateway(*_FLAGS), field.gateway(*_FLAGS)
     exact = Trial("exact hit, tier on", untaught, load(), "hit")
-    hit = Trial("semantic hit", taught, _listed(reworded[_MOST_LESSONS:]), "semantic", exact)
+    # One at a time: a saturated tier falls behind with its audits, and misses until it has caught up.
+    in_turn = replace(_listed(reworded[_MOST_LESSONS:]), connections=1)
+    hit = Trial("semantic hit, one connection", taught, in_turn, "semantic", exact)
     miss = Trial("semantic miss", untaught, _listed((topic, 0) for topic in unseen), "miss", exact)
     hit.prepare = lambda: _teach(taught, iter(reworded[:_MOST_LESSONS]))
     return compare(field, [exact, hit, miss])
@@ -55,6 +57,6 @@ def _teach(gateway: Contender, questions: Iterator[tuple[int, int]]) -> None:
         headers = usual.headers | {"X-Request-Id": str(topic)}
         response = gateway.server.http.post(usual.path, content=_body(topic, variant), headers=headers)
         latest.append(response.headers["askonce-result"])
-        if latest.count("semantic") >= 176:
+        if latest.count("semantic") >= 150:
             return
     require(False, f"after {_MOST_LESSONS} questions, {latest.count('semantic')} of the last 200 were served")

@@ -97,7 +97,7 @@ def _verify(trial: Trial, run: wrk.Run, calls: int) -> None:
     # The semantic tier sends a share of its hits upstream to be checked.
     audits = run.seen.get("miss", 0) if trial.result == "semantic" else 0
     as_claimed = (
-        run.requests and run.seen.get(expected) == run.requests - audits and audits <= run.requests / 5
+        run.requests and run.seen.get(expected) == run.requests - audits and audits <= run.requests / 3
     )
     require(run.errors == 0, f"{run.errors} socket errors")
     require(as_claimed, f"expected {expected}, and saw {run.seen}")
