@@ -38,18 +38,14 @@ class Bookkeeper:
         """The ledger last seen, and the salt of its labels."""
         self.timers: list[Callable[[float], None]] = []
         """Told how many seconds each invalidation took to take effect."""
-        self.losses = 0
-        """How often this process has seen the store lose its ledger."""
 
     def notice(self, ledger: Ledger) -> str:
         """Take note of a changed ledger, and return its salt."""
         last = self.salted[0]
         salt = salt_of(read_notes(ledger.notes).labels)
         self.salted = ledger, salt
-        if last is not None and last.epoch != ledger.epoch:
-            self.losses += 1
-            if labels := read_notes(last.notes).labels:
-                log.warning("the store lost its version labels, which were %s: set them again", labels)
+        if last is not None and last.epoch != ledger.epoch and (labels := read_notes(last.notes).labels):
+            log.warning("the store lost its version labels, which were %s: set them again", labels)
         return salt
 
     async def notes(self) -> Notes:

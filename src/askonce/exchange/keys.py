@@ -35,10 +35,6 @@ class KeyRing:
             if service.key_env
         }
 
-    @property
-    def has_callers(self) -> bool:
-        return bool(self._tenants)
-
     def tenant_of(self, secrets: Sequence[str], claimed: str) -> str:
         if not self._tenants:
             return claimed
