@@ -7,6 +7,7 @@ import time
 import httpx2
 import msgspec
 
+from askonce.core.digest import digest_of
 from askonce.semantic.learning.records import Record
 from askonce.settings.semantic import JudgeSettings
 
@@ -16,8 +17,51 @@ _INSTRUCTION = (
     "the asker the same as the correct one, however it is worded. Reply DIFFERENT if any fact, figure, name, "
     "step or conclusion differs. Reply with that one word."
 )
-_VERDICT = re.compile(r"\W*(same|different)\b", re.IGNORECASE)
+# Servers that do not parse reasoning leave it in the content; its opening tag may have been in the prompt.
+_THOUGHTS_END = re.compile(
+    r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|<\|channel\|>final<\|message\|>"
+)
+_THOUGHTS_BEGIN = re.compile(r"<(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|channel\|>")
+# The word standing alone: "Same topic, but another fee" is no verdict.
+_VERDICT = re.compile(
+    r"(?:^|[:.!>])[^\w\n]*(same|different)(?![^\w\n.:!,<(\-–—]*[\w?])", re.IGNORECASE | re.MULTILINE
+)
+# What is kept of an answer that is too long to compare.
+_DIGEST = re.compile(f"[0-9a-f]{{{len(digest_of())}}}")
 _REST_SECONDS = 10.0
+
+
+class _Part(msgspec.Struct):
+    type: str
+    text: str = ""
+
+
+class _Message(msgspec.Struct):
+    content: str | list[_Part] | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+
+
+class _Reply(msgspec.Struct):
+    choices: list[_Choice]
+
+
+def verdict_in(content: str) -> bool | None:
+    """None unless the reply, after any reasoning, gives one verdict."""
+    said = _THOUGHTS_END.split(content)[-1]
+    if _THOUGHTS_BEGIN.search(said):
+        return None
+    found = {word.lower() for word in _VERDICT.findall(said)}
+    if found == {"different"}:
+        return False
+    return True if found == {"same"} and "DIFFERENT" not in said else None
+
+
+def _content_of(reply: bytes) -> str:
+    content = msgspec.json.decode(reply, type=_Reply).choices[0].message.content or ""
+    return content if isinstance(content, str) else "".join(p.text for p in content if p.type == "text")
 
 
 class ModelJudge:
@@ -35,6 +79,8 @@ class ModelJudge:
         """None if there is no verdict, which leaves the decision to the local judge."""
         if time.monotonic() < self._resting_until:
             return None
+        if any(_DIGEST.fullmatch(record.detail.answer) for record in (new, known)):
+            return new.detail.answer == known.detail.answer
         case = {
             "question": new.detail.question,
             "correct_answer": new.detail.answer,
@@ -47,11 +93,11 @@ class ModelJudge:
         self.calls += 1
         try:
             response = self._client.post(self._url, json={"model": self._model, "messages": messages})
-            verdict = _VERDICT.match(response.raise_for_status().json()["choices"][0]["message"]["content"])
-        except (httpx2.HTTPError, ValueError, LookupError, TypeError):
+            verdict = verdict_in(_content_of(response.raise_for_status().content))
+        except (httpx2.HTTPError, msgspec.DecodeError, ValueError, IndexError):
             self._resting_until, verdict = time.monotonic() + _REST_SECONDS, None
         self.failures += verdict is None
-        return verdict[1].lower() == "same" if verdict else None
+        return verdict
 
     def close(self) -> None:
         self._client.close()
