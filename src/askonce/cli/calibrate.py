@@ -103,11 +103,14 @@ def _report(sample: "Sample", settings: "Settings", target: Path, as_json: bool)
 def _pairs_in_cache(settings: "Settings") -> "list[LabelledPair]":
     from askonce.insight.calibration.export import learned_pairs
     from askonce.semantic.opening import open_archive
+    from askonce.semantic.place import archive_file, archive_folder
 
-    if not settings.store.url and not settings.folder.is_dir():
+    url, pairs = settings.store.url, []
+    if not url and not settings.folder.is_dir():
         raise AskonceError(f"there is no data folder at {settings.folder}")
-    with closing(open_archive(settings.folder, settings.store.url, settings.store.namespace)) as archive:
-        pairs = learned_pairs(archive)
+    if url or archive_file(settings).is_file():
+        with closing(open_archive(archive_folder(settings), url, settings.store.namespace)) as archive:
+            pairs = learned_pairs(archive)
     if not pairs:
         raise AskonceError("this cache has learned no pairs yet; it does so with --semantic shadow or on")
     return pairs

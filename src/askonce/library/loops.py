@@ -26,7 +26,7 @@ class Loops:
             if other.is_closed():
                 self._forget(other, session)
         session, stopped = self._make(AsyncioRuntime()), asyncio.Event()
-        session.janitor.start()
+        session.start_chores()
         self._keepers[session] = loop.create_task(self._keep(session, stopped)), stopped
         self._sessions[loop] = session
         return session

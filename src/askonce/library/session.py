@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from askonce.assembly import Assembly
 from askonce.core.outcome import Outcome
 from askonce.runtime.base import Runtime, Signal
+from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep_without_tier
 from askonce.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -31,6 +32,14 @@ class Session(Assembly):
         self._process = os.getpid()
         self._advisor: Advisor | None = None
         self._loading: Signal | None = None
+
+    def start_chores(self) -> None:
+        self.janitor.start()
+        self.janitor.repeat(self._sweep_archive, self.settings.store.erase_seconds / SWEEPS_PER_PROMISE)
+
+    async def _sweep_archive(self) -> None:
+        if self._advisor is None:
+            await sweep_without_tier(self)
 
     def report(self, outcome: Outcome) -> None:
         try:

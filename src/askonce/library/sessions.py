@@ -34,7 +34,7 @@ class _Open:
         with self._lock:
             if self.blocking is None:
                 self.blocking = self._make(BlockingRuntime())
-                self.blocking.janitor.start()
+                self.blocking.start_chores()
             return self.blocking
 
     def start_loops(self) -> "Loops":

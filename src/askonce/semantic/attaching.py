@@ -4,11 +4,10 @@ from functools import partial
 
 from askonce.assembly import Assembly
 from askonce.semantic.advisor import Advisor
-from askonce.semantic.erasure import sweep
+from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep
 from askonce.semantic.neighbours import Neighbours
 from askonce.semantic.opening import open_tier
-
-_SWEEPS_PER_PROMISE = 4
+from askonce.semantic.place import archive_folder
 
 
 async def attach(assembly: Assembly, *, throwaway: bool = False) -> Advisor:
@@ -17,7 +16,7 @@ async def attach(assembly: Assembly, *, throwaway: bool = False) -> Advisor:
     A throwaway tier keeps what it learns in memory, and erases only when `erasure.sweep` is called.
     """
     settings, runtime = assembly.settings, assembly.runtime
-    folder, url = (None, None) if throwaway else (settings.folder, settings.store.url)
+    folder, url = (None, None) if throwaway else (archive_folder(settings), settings.store.url)
     opening = partial(
         open_tier,
         settings.semantic,
@@ -32,5 +31,5 @@ async def attach(assembly: Assembly, *, throwaway: bool = False) -> Advisor:
     assembly.exchange.observers.append(neighbours)
     if not throwaway:
         erasing = partial(sweep, assembly.engine, advisor.tier)
-        assembly.janitor.repeat(erasing, settings.store.erase_seconds / _SWEEPS_PER_PROMISE)
+        assembly.janitor.repeat(erasing, settings.store.erase_seconds / SWEEPS_PER_PROMISE)
     return advisor

@@ -1,24 +1,37 @@
 """Invalidated content leaves the semantic tier too, whichever process or command invalidated it."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 from msgspec import Struct
 
+from askonce.assembly import Assembly
 from askonce.core.ledger import EVERYTHING, Markers, within
 from askonce.core.markers import selectable
 from askonce.engine.engine import Engine
+from askonce.semantic.place import has_archive
 from askonce.stores.base import Lease
 
 if TYPE_CHECKING:
     from askonce.semantic.archive.base import Guarded
-    from askonce.semantic.tier import SemanticTier
+    from askonce.semantic.dormant import Dormant
+    from askonce.settings.model import Settings
 
+log = logging.getLogger("askonce")
+
+SWEEPS_PER_PROMISE = 4
 _NAME = "semantic-swept"
 _REMEMBERED_SECONDS = 365 * 86400
+
+
+class Erasable(Protocol):
+    def guarded(self, after: int) -> "list[Guarded]": ...
+
+    def erase(self, ids: Sequence[int], with_their_groups: Sequence[int] = ()) -> None: ...
 
 
 class _Swept(Struct, frozen=True):
@@ -29,7 +42,29 @@ class _Swept(Struct, frozen=True):
     record: int = 0
 
 
-async def sweep(engine: Engine, tier: "SemanticTier") -> None:
+async def sweep_without_tier(assembly: Assembly) -> None:
+    """What a tier has learned stays when it is turned off, and invalidations must still reach it."""
+    offload = assembly.runtime.offload
+    if await has_archive(assembly) and (dormant := await offload(partial(_open, assembly.settings))):
+        try:
+            await sweep(assembly.engine, dormant)
+        finally:
+            await offload(dormant.close)
+
+
+def _open(settings: "Settings") -> "Dormant | None":
+    try:
+        from askonce.semantic.dormant import Dormant
+    except ModuleNotFoundError as error:
+        log.warning(
+            "the store has a semantic index, and erasing from it needs %s: install the `all` extra",
+            error.name,
+        )
+        return None
+    return Dormant(settings)
+
+
+async def sweep(engine: Engine, tier: Erasable) -> None:
     """One process at a time checks the records against the markers. Raises StoreError."""
     store, lease = engine.store, Lease(_NAME, os.urandom(8).hex(), 0)
     if not await store.claim(lease, engine.settings.lease_seconds):

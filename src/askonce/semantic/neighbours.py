@@ -1,6 +1,9 @@
 """The tier's place in the exchange: which API requests have a question, and in which scope."""
 
 import binascii
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -14,6 +17,11 @@ from askonce.exchange.turn import Turn
 from askonce.protocols.base import Answer, Json
 from askonce.semantic.advisor import Advisor
 from askonce.semantic.question import Question
+
+# Random digits in these would pass for the end of the asker's number.
+_NOT_PROSE = frozenset(
+    {"id", "item_id", "model", "system_fingerprint", "signature", "encrypted_content", "obfuscation"}
+)
 
 
 class Neighbours:
@@ -84,6 +92,24 @@ def question_of(turn: Turn) -> Question | None:
 
 def _all_of(answer: Answer) -> str:
     """Reasoning and citations go out with a hit too, and may speak of the asker."""
-    if answer.document is None:
-        return (answer.stream or b"").decode(errors="replace")
-    return msgspec.json.encode(msgspec.json.decode(answer.document)).decode()
+    if answer.document is not None:
+        return "\n".join(text for _, text in _texts(msgspec.json.decode(answer.document)))
+    # A stream cuts words apart, and a field's pieces follow one another under the same path.
+    fields: defaultdict[str, list[str]] = defaultdict(list)
+    for line in (answer.stream or b"").splitlines():
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            for path, text in _texts(msgspec.json.decode(line.removeprefix(b"data:"))):
+                fields[path].append(text)
+    return "\n".join(map("".join, fields.values()))
+
+
+def _texts(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, path)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if name not in _NOT_PROSE:
+                yield from _texts(item, f"{path}.{name}")

@@ -1,0 +1,51 @@
+"""An archive that this process has no tier for, opened only to erase from it."""
+
+import time
+from collections.abc import Sequence
+
+from askonce.semantic.archive.base import BATCH, Archive, Guarded
+from askonce.semantic.archive.embedded import EmbeddedArchive
+from askonce.semantic.opening import open_archive
+from askonce.semantic.place import archive_file
+from askonce.settings.model import Settings
+
+
+class _Unindexed(EmbeddedArchive):
+    def _vectors(self, scope: str) -> None:
+        """Nothing is looked up, so no vector is loaded."""
+
+
+class Dormant:
+    """Calls block, and raise StoreError."""
+
+    def __init__(self, settings: Settings) -> None:
+        url, namespace = settings.store.url, settings.store.namespace
+        self._settings = settings.semantic
+        self._archive: Archive = (
+            open_archive(None, url, namespace) if url else _Unindexed(archive_file(settings))
+        )
+
+    def guarded(self, after: int) -> list[Guarded]:
+        return self._archive.guarded(after)
+
+    def erase(self, ids: Sequence[int], with_their_groups: Sequence[int] = ()) -> None:
+        for group in {record.group for record in self._archive.records(with_their_groups)}:
+            while members := self._archive.members(group, BATCH):
+                self._erase([member.id for member in members])
+        self._erase(ids)
+
+    def close(self) -> None:
+        try:
+            self._archive.tidy(time.time())
+        finally:
+            self._archive.close()
+
+    def _erase(self, ids: Sequence[int]) -> None:
+        # These load the model libraries, and most sweeps find nothing to erase.
+        from askonce.semantic.learner import Learner
+        from askonce.semantic.sharing import SharedEvidence
+
+        records, shared = self._archive.records(ids), SharedEvidence(self._archive)
+        self._archive.remove(ids, erasing=True)
+        Learner(self._settings, self._archive, shared, None, time.time).uncount(records)
+        shared.share(everything=True)

@@ -1,0 +1,97 @@
+"""What must leave the archive, what must stay, and what an answer shows of its asker."""
+
+import asyncio
+import json
+from contextlib import closing
+
+import pytest
+
+from askonce import Cache
+from askonce.protocols.base import Answer
+from askonce.semantic import erasure
+from askonce.semantic.encoders import loading
+from askonce.semantic.guards.asker import repeats_asker
+from askonce.semantic.neighbours import _all_of
+from askonce.semantic.opening import open_archive
+from tests.support.gateways import LocalGateway, until
+from tests.support.help_desk import english
+
+
+@pytest.fixture(autouse=True)
+def encoder(monkeypatch):
+    monkeypatch.setattr(loading, "load_encoder", lambda name: english())
+
+
+@pytest.fixture(params=["embedded", "redis"])
+def store(request):
+    if request.param == "embedded":
+        return {}
+    url = request.getfixturevalue("redis_server").url
+    return {"store": url, "namespace": request.getfixturevalue("namespace")}
+
+
+def tier_of(gateway):
+    return gateway.gateway.exchange.neighbours.tier
+
+
+async def teach(gateway):
+    await gateway.ask("Is this one erased?", {"askonce-tenant": "acme"})
+    await gateway.ask("Is this one kept?", {"askonce-tenant": "other"})
+    await until(lambda: tier_of(gateway).size() == 2)
+
+
+@pytest.fixture
+async def archive(tmp_path, origin, store):
+    """Left behind by a tier that is no longer on."""
+    async with LocalGateway(tmp_path, upstream=[origin.url], semantic="on", **store) as gateway:
+        await teach(gateway)
+    with closing(open_archive(tmp_path / "data", store.get("store"), store.get("namespace"))) as archive:
+        yield archive
+
+
+def questions_in(archive):
+    return [record.detail.question for record in archive.records([one.id for one in archive.guarded(0)])]
+
+
+async def test_a_gateway_without_the_tier_erases_what_it_once_learned(archive, store, start, tmp_path):
+    gateway = await start(**store)
+    await gateway.invalidate(tenant="acme")
+    await erasure.sweep_without_tier(gateway.gateway.assembly)
+    assert questions_in(archive) == ["Is this one kept?"]
+    assert not any(b"Is this one erased?" in path.read_bytes() for path in tmp_path.rglob("semantic.db*"))
+
+
+async def test_so_does_the_library(archive, store, tmp_path):
+    config = tmp_path / "library.toml"
+    config.write_text("store.erase_seconds = 0.4")
+    with Cache(tmp_path / "data", config=config, **store) as cache:
+        cache.invalidate(tenant="acme")
+        await until(lambda: archive.size() < 2)
+    assert questions_in(archive) == ["Is this one kept?"]
+
+
+async def test_no_archive_is_made_where_there_was_none(store, start, tmp_path, request):
+    await erasure.sweep_without_tier((await start(**store)).gateway.assembly)
+    assert not list(tmp_path.rglob("semantic.db*"))
+    if store:
+        assert not request.getfixturevalue("redis_server").client.keys(f"*{store['namespace']}*semantic*")
+
+
+async def test_namespaces_of_one_folder_leave_each_other_alone(start):
+    one, other = [await start(semantic="on", namespace=name) for name in ("one", "other")]
+    await teach(one)
+    await other.invalidate(all=True)
+    await erasure.sweep(other.engine, tier_of(other))
+    assert await asyncio.to_thread(lambda: (tier_of(one).size(), tier_of(other).size())) == (2, 0)
+
+
+def test_a_name_in_the_reasoning_is_seen_however_it_was_sent():
+    question = "my name is tom, how do i reset my password"
+    document = {
+        "choices": [{"message": {"content": "Open Settings.", "reasoning_content": "Hm.\nTom asks."}}]
+    }
+    events = [{"choices": [{"delta": {"reasoning_content": piece}}]} for piece in ("So T", "om asks.")]
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    for answer in Answer(json.dumps(document).encode()), Answer(None, stream.encode()):
+        assert repeats_asker(question, _all_of(answer))
+        assert not repeats_asker("my name is ann, how do i reset my password", _all_of(answer))
