@@ -13,8 +13,9 @@ from askonce.semantic.encoders import loading
 from askonce.semantic.guards.asker import repeats_asker
 from askonce.semantic.neighbours import _all_of
 from askonce.semantic.opening import open_archive
-from tests.support.gateways import LocalGateway, until
+from tests.support.gateways import TOKEN, LocalGateway, command, until
 from tests.support.help_desk import english
+from tests.support.origin import answer
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,34 @@ async def test_namespaces_of_one_folder_leave_each_other_alone(start):
     assert await asyncio.to_thread(lambda: (tier_of(one).size(), tier_of(other).size())) == (2, 0)
 
 
+@pytest.mark.parametrize("through", ["gateway", "library", "command"])
+async def test_deleting_an_entry_withdraws_its_other_wordings_at_once(
+    start, store, origin, tmp_path, through
+):
+    async def script(seen):
+        bike = "bike" in seen.json["messages"][0]["content"]
+        return answer(seen, "Bicycles travel free on every train." if bike else "Lunch is served at noon.")
+
+    origin.script = script
+    gateway = await start(semantic="on", **store)
+    for count, text in enumerate(["When is lunch?", "Can I bring a bike?", "Hi, can I bring a bike?"], 1):
+        entry = (await gateway.ask(text)).headers["askonce-entry"]
+        await until(lambda: tier_of(gateway).size() == count)  # noqa: B023
+    await gateway.invalidate(entry=entry, tenant="another")
+    assert tier_of(gateway).size() == 3
+    if through == "gateway":
+        await gateway.invalidate(entry=entry)
+    elif through == "library":
+        with Cache(tmp_path / "data", **store) as cache:
+            cache.invalidate(entry=entry)
+    else:
+        flags = [f"--{name}={value}" for name, value in store.items()] or ["--data-dir", tmp_path / "data"]
+        environ = {"ASKONCE_ADMIN_TOKEN": TOKEN}
+        done = await asyncio.to_thread(command, "invalidate", "--entry", entry, *flags, environ=environ)
+        assert done.returncode == 0, done.stderr
+    assert tier_of(gateway).size() == 1
+
+
 def test_a_name_in_the_reasoning_is_seen_however_it_was_sent():
     question = "my name is tom, how do i reset my password"
     document = {
@@ -92,6 +121,6 @@ def test_a_name_in_the_reasoning_is_seen_however_it_was_sent():
     }
     events = [{"choices": [{"delta": {"reasoning_content": piece}}]} for piece in ("So T", "om asks.")]
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
-    for answer in Answer(json.dumps(document).encode()), Answer(None, stream.encode()):
-        assert repeats_asker(question, _all_of(answer))
-        assert not repeats_asker("my name is ann, how do i reset my password", _all_of(answer))
+    for sent in Answer(json.dumps(document).encode()), Answer(None, stream.encode()):
+        assert repeats_asker(question, _all_of(sent))
+        assert not repeats_asker("my name is ann, how do i reset my password", _all_of(sent))

@@ -1,6 +1,7 @@
 """`askonce invalidate` and `askonce versions`: through the gateway, or on the store where none runs."""
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -84,6 +85,7 @@ def _apply(
     from askonce.assembly import Assembly
     from askonce.cli.client import NoGateway, call_admin, gateway_url, recorded_url
     from askonce.runtime.blocking import BlockingRuntime, run
+    from askonce.semantic.erasure import withdraw
 
     name, on_redis = settings.store.namespace or "default", settings.store.url is not None
     # A store in the default folder, or one of several, may well be a leftover and not the one meant.
@@ -97,6 +99,7 @@ def _apply(
             if not unmistakable:
                 raise
     assembly = Assembly(settings, BlockingRuntime(), {})
+    assembly.engine.books.withdraw = partial(withdraw, assembly)
     try:
         run(assembly.store.verify())
         return run(

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -38,6 +38,8 @@ class Bookkeeper:
         """The ledger last seen, and the salt of its labels."""
         self.timers: list[Callable[[float], None]] = []
         """Told how many seconds each invalidation took to take effect."""
+        self.withdraw: Callable[[str], Awaitable[None]] | None = None
+        """Given the id of an entry that was deleted by it, before that invalidation returns."""
 
     def notice(self, ledger: Ledger) -> str:
         """Take note of a changed ledger, and return its salt."""
@@ -62,7 +64,10 @@ class Bookkeeper:
         return ledger
 
     async def invalidate(self, selector: Selector) -> Ledger:
-        return await self.record(change_for(selector))
+        ledger = await self.record(change_for(selector))
+        if selector.entry and self.withdraw is not None:
+            await self.withdraw(selector.entry.strip())
+        return ledger
 
     async def amend(self, decide: Callable[[Notes], Amendment | None]) -> Notes:
         """Apply a pure decision to the notes, again if another process changed them meanwhile."""

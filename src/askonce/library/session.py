@@ -5,12 +5,13 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from askonce.assembly import Assembly
 from askonce.core.outcome import Outcome
 from askonce.runtime.base import Runtime, Signal
-from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep_without_tier
+from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep_without_tier, withdraw
 from askonce.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ Observer = Callable[[Outcome], object]
 class Session(Assembly):
     def __init__(self, settings: Settings, runtime: Runtime, observer: Observer | None) -> None:
         super().__init__(settings, runtime, os.environ)
+        self.engine.books.withdraw = partial(withdraw, self)
         self.observer = observer
         self.switched_off = not settings.defaults.cache or settings.defaults.shadow
         self.relays = False

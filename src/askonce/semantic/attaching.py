@@ -4,7 +4,7 @@ from functools import partial
 
 from askonce.assembly import Assembly
 from askonce.semantic.advisor import Advisor
-from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep
+from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep, withdraw
 from askonce.semantic.neighbours import Neighbours
 from askonce.semantic.opening import open_tier
 from askonce.semantic.place import archive_folder
@@ -30,6 +30,7 @@ async def attach(assembly: Assembly, *, throwaway: bool = False) -> Advisor:
     assembly.exchange.neighbours = neighbours = Neighbours(advisor)
     assembly.exchange.observers.append(neighbours)
     if not throwaway:
+        assembly.engine.books.withdraw = partial(withdraw, assembly)
         erasing = partial(sweep, assembly.engine, advisor.tier)
         assembly.janitor.repeat(erasing, settings.store.erase_seconds / SWEEPS_PER_PROMISE)
     return advisor

@@ -1,7 +1,9 @@
-"""An archive that this process has no tier for, opened only to erase from it."""
+"""An archive opened only to erase from it, which needs no tier and no encoder."""
 
 import time
 from collections.abc import Sequence
+
+import onnxruntime  # noqa: F401  (loaded after usearch, it crashes the process)
 
 from askonce.semantic.archive.base import BATCH, Archive, Guarded
 from askonce.semantic.archive.embedded import EmbeddedArchive
@@ -28,6 +30,9 @@ class Dormant:
     def guarded(self, after: int) -> list[Guarded]:
         return self._archive.guarded(after)
 
+    def keyed(self, key: str) -> list[Guarded]:
+        return [one for id in self._archive.keyed(key) for one in self.guarded(id - 1)[:1] if one.id == id]
+
     def erase(self, ids: Sequence[int], with_their_groups: Sequence[int] = ()) -> None:
         for group in {record.group for record in self._archive.records(with_their_groups)}:
             while members := self._archive.members(group, BATCH):
@@ -41,7 +46,7 @@ class Dormant:
             self._archive.close()
 
     def _erase(self, ids: Sequence[int]) -> None:
-        # These load the model libraries, and most sweeps find nothing to erase.
+        # These are slow to load, and most sweeps find nothing to erase.
         from askonce.semantic.learner import Learner
         from askonce.semantic.sharing import SharedEvidence
 

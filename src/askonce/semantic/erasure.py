@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -44,12 +45,32 @@ class _Swept(Struct, frozen=True):
 
 async def sweep_without_tier(assembly: Assembly) -> None:
     """What a tier has learned stays when it is turned off, and invalidations must still reach it."""
+    async with _opened(assembly) as archive:
+        if archive is not None:
+            await sweep(assembly.engine, archive)
+
+
+async def withdraw(assembly: Assembly, key: str) -> None:
+    """Erase the other wordings of a deleted entry now: by the next sweep, its record may be replaced."""
     offload = assembly.runtime.offload
-    if await has_archive(assembly) and (dormant := await offload(partial(_open, assembly.settings))):
-        try:
-            await sweep(assembly.engine, dormant)
-        finally:
-            await offload(dormant.close)
+    with assembly.engine.faults:
+        async with _opened(assembly) as archive:
+            if archive is None:
+                return
+            for record in await offload(partial(archive.keyed, key)):
+                if _deleted_by_id(record, (await assembly.store.markers(record.guards)).values):
+                    await offload(partial(archive.erase, [], [record.id]))
+
+
+@asynccontextmanager
+async def _opened(assembly: Assembly) -> "AsyncIterator[Dormant | None]":
+    offload = assembly.runtime.offload
+    archive = await offload(partial(_open, assembly.settings)) if await has_archive(assembly) else None
+    try:
+        yield archive
+    finally:
+        if archive is not None:
+            await offload(archive.close)
 
 
 def _open(settings: "Settings") -> "Dormant | None":

@@ -18,9 +18,18 @@ from askonce.protocols.base import Answer, Json
 from askonce.semantic.advisor import Advisor
 from askonce.semantic.question import Question
 
-# Random digits in these would pass for the end of the asker's number.
+# Random digits in these would pass for the end of the asker's number; `logprobs` repeats the text at length.
 _NOT_PROSE = frozenset(
-    {"id", "item_id", "model", "system_fingerprint", "signature", "encrypted_content", "obfuscation"}
+    {
+        "id",
+        "item_id",
+        "model",
+        "system_fingerprint",
+        "signature",
+        "encrypted_content",
+        "obfuscation",
+        "logprobs",
+    }
 )
 
 
