@@ -107,10 +107,20 @@ def classifier(path, shape):
 def test_an_onnx_encoder_that_cannot_see_a_digit_still_misses_it(tmp_path, shape):
     encoder = load_image_encoder(classifier(tmp_path / "model.onnx", shape))
     first, again, changed = map(encoder.sign, next(trials(receipt, recompressed, 1, seed=1)))
-    assert len(first.vector) == encoder.dimensions == shape[1]
+    assert len(first.vector) == encoder.dimensions == shape[1] + LIGHT.dimensions
     assert first.vector @ changed.vector > 0.999
     assert same_picture(first, again)
     assert not same_picture(first, changed)
+
+
+def test_pictures_of_one_class_do_not_crowd_out_the_duplicate(tmp_path):
+    encoder = load_image_encoder(classifier(tmp_path / "model.onnx", [1, 3, 64, 64]))
+    rng, page = np.random.default_rng(0), Image.new("RGB", (256, 256), "white")
+    ImageDraw.Draw(page).rectangle((0, 0, 63, 127), "black")
+    pages = [page.rotate(angle) for angle in (0, 90, 180, 270)]
+    stored = np.array([encoder.sign(filmed(one, rng)).vector for one in pages])
+    asked = np.array([encoder.sign(filmed(one, rng)).vector for one in pages])
+    assert ((asked @ stored.T > 0.9) == np.eye(4, dtype=bool)).all()
 
 
 def test_a_wrong_image_encoder_is_named(tmp_path):

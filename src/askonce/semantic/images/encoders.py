@@ -39,7 +39,7 @@ class OnnxImageEncoder(ImageEncoder):
 
     def __init__(self, model: Path) -> None:
         self._session = open_session(model)
-        self.name = f"{model.name}@{xxhash.xxh3_64_hexdigest(model.read_bytes())}"
+        self.name = f"thumbnail+{model.name}@{xxhash.xxh3_64_hexdigest(model.read_bytes())}"
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4:
             raise EncoderError(f"{model} must have one input, a batch of pictures with four dimensions")
@@ -54,6 +54,12 @@ class OnnxImageEncoder(ImageEncoder):
             raise EncoderError(f"{model} does not run on a picture: {error}") from error
 
     def _embed(self, image: Image.Image) -> NDArray[np.float32]:
+        """With the thumbnail: to a classifier all receipts look alike, and would crowd out the right one."""
+        return np.concatenate(
+            [unit_rows(part[None])[0] for part in (self._run(image), super()._embed(image))]
+        )
+
+    def _run(self, image: Image.Image) -> NDArray[np.float32]:
         resized = image.convert(self._mode).resize(self._size, Image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(resized))
         if "uint8" not in self._input.type:
