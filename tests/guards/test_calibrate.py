@@ -161,3 +161,10 @@ def test_a_threshold_cache_stores_only_its_misses_and_keeps_scopes_apart():
 def test_the_confidence_bound():
     assert Result(0.01, 1000, 100, 0).wrong_at_most == pytest.approx(0.0263, abs=1e-4)
     assert Result(0.01, 1000, 1000, 10).wrong_at_most == pytest.approx(0.0167, abs=1e-4)
+
+
+def test_an_intent_is_the_same_however_it_was_typed(tmp_path):
+    rows = zip("abcde", ["pay", "Pay", "pay.", "\uff50\uff41\uff59", "bike"], strict=True)
+    log = Log(table(tmp_path / "intents.csv", ("question", "intent"), *rows))
+    labels = [case.label for case in read_sample(log, None, Settings(), 100).cases]
+    assert sorted(labels) == ["bike", "pay", "pay", "pay", "pay"]

@@ -2,6 +2,7 @@
 
 import random
 import string
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 from askonce.insight.calibration.cases import Case, LabelledPair, Sample
@@ -58,7 +59,8 @@ def from_intents(file: str, records: Records, limit: int) -> Sample:
             notes.append(cut_short(limit))
             break
         question = as_typed(record["question"])
-        conflicts += labels.setdefault(question, record["intent"]) != record["intent"]
+        intent = unicodedata.normalize("NFKC", record["intent"]).casefold().removesuffix(".")
+        conflicts += labels.setdefault(question, intent) != intent
         answers.setdefault(question, record.get("answer", ""))
     if conflicts:
         notes.append(f"Repeated questions with another intent, where the first was kept: {conflicts:,}.")
