@@ -5,6 +5,7 @@ import json
 from contextlib import closing
 
 import pytest
+from aiohttp import web
 
 from askonce import Cache
 from askonce.protocols.base import Answer
@@ -55,11 +56,11 @@ def questions_in(archive):
 
 
 async def test_a_gateway_without_the_tier_erases_what_it_once_learned(archive, store, start, tmp_path):
-    gateway = await start(**store)
+    gateway = await start("store.erase_seconds = 0.4", **store)
     await gateway.invalidate(tenant="acme")
-    await erasure.sweep_without_tier(gateway.gateway.assembly)
-    assert questions_in(archive) == ["Is this one kept?"]
-    assert not any(b"Is this one erased?" in path.read_bytes() for path in tmp_path.rglob("semantic.db*"))
+    await until(lambda: questions_in(archive) == ["Is this one kept?"])
+    files = list(tmp_path.rglob("semantic.db*"))
+    await until(lambda: not any(b"Is this one erased?" in path.read_bytes() for path in files))
 
 
 async def test_so_does_the_library(archive, store, tmp_path):
@@ -112,6 +113,20 @@ async def test_deleting_an_entry_withdraws_its_other_wordings_at_once(
         done = await asyncio.to_thread(command, "invalidate", "--entry", entry, *flags, environ=environ)
         assert done.returncode == 0, done.stderr
     assert tier_of(gateway).size() == 1
+
+
+async def test_a_detail_in_the_reasoning_stays_with_those_who_gave_it(start, origin, tmp_path):
+    async def script(seen):
+        document = json.loads(answer(seen, "Transfers take two days.").body)
+        document["choices"][0]["message"]["reasoning_content"] = "They sent money to Maria."
+        return web.json_response(document)
+
+    origin.script = script
+    gateway = await start(semantic="on")
+    await gateway.ask("Why is my transfer to Maria pending?")
+    await until(lambda: tier_of(gateway).size() == 1)
+    with closing(open_archive(tmp_path / "data")) as archive:
+        assert "maria" in archive.records([1])[0].detail.echoes
 
 
 def test_a_name_in_the_reasoning_is_seen_however_it_was_sent():

@@ -2,13 +2,18 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from askonce.gateway.app import Gateway
+from askonce.semantic.erasure import SWEEPS_PER_PROMISE, sweep_without_tier, withdraw
 
 
 @asynccontextmanager
 async def semantic_tier(gateway: Gateway) -> AsyncIterator[None]:
     if gateway.settings.semantic.mode == "off":
+        assembly, seconds = gateway.assembly, gateway.settings.store.erase_seconds
+        assembly.engine.books.withdraw = partial(withdraw, assembly)
+        assembly.janitor.repeat(partial(sweep_without_tier, assembly), seconds / SWEEPS_PER_PROMISE)
         yield
         return
     from askonce.semantic.attaching import attach

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Sequence
 
-import onnxruntime  # noqa: F401  (loaded after usearch, it crashes the process)
-
 from askonce.semantic.archive.base import BATCH, Archive, Guarded
 from askonce.semantic.archive.embedded import EmbeddedArchive
 from askonce.semantic.opening import open_archive

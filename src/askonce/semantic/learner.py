@@ -171,7 +171,7 @@ def _detail(lookup: Lookup, probe: Probe, answer: Answer) -> Detail:
         )
     shown = f"{answer.text}\n{answer.whole}"
     quotes = len(question) >= _SHORTEST_QUOTE and question in shown
-    personal, echoes = quotes or repeats_asker(question, shown), echoed_details(question, answer.text)
+    personal, echoes = quotes or repeats_asker(question, shown), echoed_details(question, shown)
     return Detail(
         probe.scope, probe.domain, answer.key, question, kept, personal, echoes, version=answer.version
     )

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection
 
 import numpy as np
+import onnxruntime  # noqa: F401  (loaded after usearch, it crashes the process)
 from usearch.compiled import MetricKind
 from usearch.index import Index, search
 
