@@ -169,10 +169,11 @@ async def test_the_wrong_line_survives_a_lost_record_and_counts_anew_after_a_res
     front, switched = await start(), {}
     running = front.gateway.settings
     settings = replace(running, semantic=replace(running.semantic, mode="on"))
-    audits = SemanticAudits(100, 100, 6, 0.01)
     lines = RedLines(front.engine, settings, lambda: audits, switched.__setitem__)
-    await lines.follow()
-    assert switched == {}
+    for count, wrong in (1, 1), (3, 1), (8, 4), (100, 6):
+        audits = SemanticAudits(count, count, wrong, 0.01)
+        await lines.follow()
+        assert switched == {}
 
     audits = SemanticAudits(110, 110, 15, 0.01)
     await lines.follow()
@@ -184,6 +185,6 @@ async def test_the_wrong_line_survives_a_lost_record_and_counts_anew_after_a_res
     await lines.reset("wrong")
     await lines.follow()
     assert switched == {"wrong": False}
-    audits = SemanticAudits(115, 115, 19, 0.01)
+    audits = SemanticAudits(116, 116, 20, 0.01)
     await lines.follow()
     assert switched == {"wrong": True}

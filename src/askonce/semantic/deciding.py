@@ -1,11 +1,14 @@
 """The request's path through the tier: find the likeliest answer, then serve, audit or miss."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from askonce.core.outcome import Reason
 from askonce.semantic.archive.base import Archive
+from askonce.semantic.auditing import AuditSchedule
 from askonce.semantic.learning.rule import Rule
-from askonce.semantic.lookup import Lookup, Probe
+from askonce.semantic.learning.watch import TELLING_RISK
+from askonce.semantic.lookup import Audit, Lookup, Probe
 from askonce.semantic.offering import best_offer
 from askonce.semantic.readers import Reader
 from askonce.settings.semantic import SemanticSettings
@@ -15,8 +18,7 @@ class Decider:
     def __init__(self, settings: SemanticSettings, archive: Archive, random: Callable[[], float]) -> None:
         self._settings = settings
         self._archive = archive
-        self._random = random
-        self._until_audit: dict[str, float] = {}
+        self._schedules: defaultdict[str, AuditSchedule] = defaultdict(lambda: AuditSchedule(random))
 
     def decide(self, lookup: Lookup, probe: Probe, reader: Reader, rule: Rule, behind: bool) -> Reason | None:
         """Fill in the lookup, and return why it is a miss. `behind`: audits are waiting to be judged."""
@@ -30,22 +32,23 @@ class Decider:
         if offer.veto:
             return offer.veto
         if not rule.allows(offer.vote.signs, lookup.risk, lookup.budget):
+            if lookup.risk <= TELLING_RISK:
+                self._schedules[probe.domain].note_trial()
             return Reason.OVER_BUDGET if rule.state(lookup.budget) == "stopped" else Reason.EVIDENCE
         if behind:
             return Reason.EVIDENCE
-        withheld = self._withheld(lookup, probe.domain, rule)
-        lookup.audit = withheld is not None
+        withheld, lookup.audit = self._withheld(lookup, probe.domain, rule)
         return withheld
 
-    def _withheld(self, lookup: Lookup, domain: str, rule: Rule) -> Reason | None:
+    def _withheld(self, lookup: Lookup, domain: str, rule: Rule) -> tuple[Reason | None, Audit]:
         if rule.stopped(lookup.budget):
-            return Reason.OVER_BUDGET
+            return Reason.OVER_BUDGET, Audit.PAUSE
         if self._settings.mode == "shadow":
-            return Reason.SHADOW
+            return Reason.SHADOW, Audit.SAMPLE
         if not lookup.auditable:
-            return None
-        # Gaps of random but bounded length: independent draws would leave long runs unchecked.
-        left = self._until_audit.get(domain) or self._random()
-        left -= rule.audit_rate(self._settings.audit_rate)
-        self._until_audit[domain] = left if left > 0 else 0.5 + self._random()
-        return None if left > 0 else Reason.AUDIT
+            return None, Audit.NONE
+        if rule.watch.suspicion >= 1:
+            return Reason.AUDIT, Audit.PAUSE
+        rate, longest_run = rule.audit_rate(self._settings.audit_rate), rule.longest_run(lookup.budget)
+        due = self._schedules[domain].due(rate, longest_run)
+        return (Reason.AUDIT, Audit.SAMPLE) if due else (None, Audit.NONE)

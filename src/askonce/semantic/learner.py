@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from askonce.core.digest import digest_of
-from askonce.semantic.archive.base import Archive, Guarded
+from askonce.semantic.archive.base import BATCH, Archive, Guarded
 from askonce.semantic.guards.asker import echoed_details, repeats_asker
 from askonce.semantic.learning.claims import answer_terms
 from askonce.semantic.learning.evidence import RIGHT, WRONG, Findings, Sighting, Trial
-from askonce.semantic.learning.grouping import Grouping, Judge, Placement
+from askonce.semantic.learning.grouping import Grouping, Judge
 from askonce.semantic.learning.records import Detail, Record, terms_in
 from askonce.semantic.learning.rule import Rule
 from askonce.semantic.learning.terms import Frequencies
-from askonce.semantic.lookup import Answer, Lookup, Probe
+from askonce.semantic.lookup import Answer, Audit, Lookup, Probe
 from askonce.semantic.readers import Reader
 from askonce.semantic.retrials import Retrials
 from askonce.semantic.sharing import SharedEvidence
@@ -23,8 +23,8 @@ from askonce.settings.semantic import SemanticSettings
 _LONGEST_ANSWER = 12_000
 _SHORTEST_QUOTE = 12
 _TOUCHED = 8
-_ESTABLISHED = 8
-_LATELY = 60
+_ESTABLISHED = 4
+_FEW = 2
 
 
 def _source(key: str) -> int:
@@ -48,6 +48,7 @@ class Learner:
         self._shared = shared
         self._now = now
         self._used: set[int] = set()
+        self._retired: set[tuple[int, int]] = set()
         self._retrials = Retrials(archive)
 
     def note_served(self, lookup: Lookup, probe: Probe, key: str) -> None:
@@ -75,7 +76,8 @@ class Learner:
         words = Frequencies(rule.evidence.answer_counts).plus(found.answer_words)
         # Read again, since groups may have grown or merged while the model was answering.
         offered = self._archive.records(lookup.offer.vote.members[:1]) if lookup.offer else []
-        nearby = [record.group for record in offered] + [near.group for near in reader.neighbours(probe)]
+        around = [near.group for near in reader.neighbours(probe)]
+        nearby = [record.group for record in offered] + around
         new = Record(0, 0, probe.card, _detail(lookup, probe, answer))
         placement = self.grouping.place(new, list(dict.fromkeys(nearby)), words, rule.bar)
         refuted = offered[0].group if offered and _confident(lookup) else placement.group
@@ -89,7 +91,7 @@ class Learner:
         if placement.stranger is not None:
             found.strangers.append(placement.stranger)
         if offered:
-            _note_trial(found, lookup, rule, new, offered[0], placement)
+            _note_trial(found, lookup, rule, new, offered[0], around.count(placement.group))
         if adding and not probe.frame:
             found.retrials.update(
                 (trial.record, trial) for trial in self._retrials.next(lookup.question, reader, rule)
@@ -114,7 +116,20 @@ class Learner:
             self._archive.touch(used, self._now())
         surplus = self._archive.surplus(self._settings.max_entries, self._now() - self._settings.max_age)
         self.remove(surplus)
-        return bool(surplus)
+        return bool(surplus) | self._retire()
+
+    def _retire(self) -> bool:
+        """Outdated questions would outvote the new answer for good, so they go."""
+        outdated = {pair for rule in self._shared.rules.values() for pair in rule.watch.outdated.items()}
+        self._retired &= outdated
+        if self._settings.mode == "read-only" or outdated == self._retired:
+            return False
+        group, since = min(outdated - self._retired)
+        old = [member.id for member in self._archive.members(group, BATCH) if member.id < since]
+        self.remove(old)
+        if not old:
+            self._retired.add((group, since))
+        return True
 
     def _findings(self, lookup: Lookup, probe: Probe) -> Findings:
         found, question = self._shared.findings(probe.domain), lookup.question
@@ -136,8 +151,9 @@ def _confident(lookup: Lookup) -> bool:
 
 
 def _note_trial(
-    found: Findings, lookup: Lookup, rule: Rule, new: Record, offered: Record, home: Placement
+    found: Findings, lookup: Lookup, rule: Rule, new: Record, offered: Record, backers: int
 ) -> None:
+    """`backers` is how many of the neighbours had the answer that the model gave."""
     assert lookup.offer
     vote = lookup.offer.vote
     trial = Trial(
@@ -153,10 +169,10 @@ def _note_trial(
         doubted=vote.doubted,
         established=len(vote.members) >= _ESTABLISHED,
         # Against a group that is already in doubt, only the same new answer again is news.
-        novel=vote.doubted <= home.size < _ESTABLISHED / 2 and home.oldest > new.id - _LATELY,
+        novel=vote.doubted <= backers <= min(len(vote.members) // _ESTABLISHED, _FEW),
     )
     found.trials.append(trial)
-    found.counts["audits"] += lookup.audit
+    found.counts["audits"] += lookup.audit is Audit.SAMPLE
     if lookup.eligible:
         found.sightings.append(Sighting(vote.signs, 0))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from askonce.core.outcome import Reason
@@ -10,6 +11,16 @@ from askonce.semantic.question import Question
 if TYPE_CHECKING:
     from askonce.semantic.learning.neighbourhood import Vote
     from askonce.semantic.learning.records import Card
+
+
+class Audit(IntEnum):
+    """Why a lookup that the budget allows goes to the model."""
+
+    NONE = 0
+    SAMPLE = 1
+    """It stands for the hits around it."""
+    PAUSE = 2
+    """Nothing is being served, so its outcome says nothing about what users got."""
 
 
 class Probe(NamedTuple):
@@ -57,8 +68,7 @@ class Lookup:
     probe: Probe | None = None
     offer: Offer | None = None
     risk: float = 1.0
-    audit: bool = False
-    """It could have been served, and goes to the model as a check."""
+    audit: Audit = Audit.NONE
 
     @property
     def keys(self) -> list[str]:

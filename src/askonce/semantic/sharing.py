@@ -5,16 +5,20 @@ import time
 from askonce.semantic.archive.base import Archive
 from askonce.semantic.learning.evidence import Evidence, Findings, Trial
 from askonce.semantic.learning.rule import Rule
+from askonce.semantic.learning.watch import Watch
 
 _NO_RULE = Rule(Evidence())
 _HELD_SECONDS = 1.0
 _HELD_SIGHTINGS = 1000
 _SURPRISE = 0.15
+_SUSPICIOUS = 0.1
 
 
-def _alarming(trial: Trial) -> bool:
-    unexpected = trial.predicted < _SURPRISE or (trial.novel and trial.established and not trial.early)
-    return unexpected and trial.group != trial.offered_group
+def _decisive(trial: Trial, watch: Watch) -> bool:
+    """Whether it may raise or clear a suspicion, which must not wait."""
+    if trial.group == trial.offered_group:
+        return trial.offered_group in watch.doubted or (trial.eligible and watch.suspicion > _SUSPICIOUS)
+    return trial.predicted < _SURPRISE or (trial.novel and trial.established and not trial.early)
 
 
 class SharedEvidence:
@@ -67,7 +71,7 @@ class SharedEvidence:
         return (
             len(found.trials) >= 8 + len(self.rule(domain).evidence.trials) // 40
             or len(found.sightings) >= _HELD_SIGHTINGS
-            or any(map(_alarming, found.trials))
+            or any(_decisive(trial, self.rule(domain).watch) for trial in found.trials)
             or bool(found.reports or found.rulings)
         )
 

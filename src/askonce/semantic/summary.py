@@ -8,6 +8,7 @@ from msgspec import Struct
 from askonce.semantic.archive.base import BATCH, Archive
 from askonce.semantic.learning.evidence import UNRULED, Evidence
 from askonce.semantic.learning.rule import Rule, State
+from askonce.semantic.lookup import Audit
 from askonce.settings.semantic import SemanticMode, SemanticSettings
 
 
@@ -26,7 +27,7 @@ class Standing(Struct, frozen=True):
     lookups: int
     served: int
     audits: int
-    """Lookups that could have been served and were checked instead: in shadow mode, all of them."""
+    """The random share of would-be hits that was checked instead: in shadow mode, all of them."""
     trials: int
     """Recent misses and audits with a known outcome. The remaining figures are of this window too."""
     recent_audits: int
@@ -64,7 +65,7 @@ class Pair(Struct, frozen=True):
 
 def standing_of(rule: Rule, settings: SemanticSettings) -> Standing:
     evidence, budget = rule.evidence, rule.evidence.budget
-    audited, limit = evidence.trials["audit"], rule.limit(budget)
+    audited, limit = evidence.trials["audit"] == Audit.SAMPLE, rule.limit(budget)
     return Standing(
         **evidence.label,
         state=rule.state(budget),
@@ -86,7 +87,7 @@ def pairs_of(archive: Archive, domains: Iterable[Evidence], limit: int, audits_o
     pairs: list[Pair] = []
     for evidence in domains:
         trials, wrong = evidence.trials, evidence.wrong
-        chosen = np.flatnonzero(trials["audit"] | (not audits_only))[::-1][:limit]
+        chosen = np.flatnonzero((trials["audit"] != Audit.NONE) | (not audits_only))[::-1][:limit]
         for start in range(0, len(chosen), BATCH):
             places = chosen[start : start + BATCH]
             ids = trials[["record", "offered"]][places].tolist()

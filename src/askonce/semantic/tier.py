@@ -82,7 +82,7 @@ class SemanticTier:
     def learn(self, lookup: Lookup, answer: Answer) -> None:
         """The model answered, and the answer is stored. Returns at once."""
         if lookup.probe and answer.text.strip():
-            self._background.add(partial(self._learn, lookup, answer), urgent=lookup.audit)
+            self._background.add(partial(self._learn, lookup, answer), urgent=bool(lookup.audit))
 
     def feedback(self, key: str, wrong: bool) -> None:
         """A user's verdict on an answer from this entry. Returns at once."""

@@ -17,6 +17,8 @@ log = logging.getLogger("askonce")
 LINES = ("stale", "wrong")
 _GROUP = "red-lines"
 _KEPT_SECONDS = 366 * 86400
+_FEWEST_FAULTS = 5
+"""The interval misleads on small counts: by it, one fault in the first three audits is over 5%."""
 
 
 class Line(Struct, frozen=True):
@@ -96,7 +98,8 @@ class RedLines:
 
     async def _check(self, name: str, found: Estimate, consequence: str, fault: str) -> None:
         line, limit = self.held[name], self.limits[name]
-        if line.why is None and found.low > limit:
+        faults = round((found.share or 0) * found.audits)
+        if line.why is None and found.low > limit and faults >= _FEWEST_FAULTS:
             why = (
                 f"{consequence}: {found.share:.0%} of {found.audits} audited hits {fault} "
                 f"(at least {found.low:.1%}), and the {name} line is {limit:.1%}."

@@ -19,6 +19,7 @@ _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
+PRAGMA wal_autocheckpoint = 8000;
 BEGIN IMMEDIATE;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, grp INTEGER, card BLOB);

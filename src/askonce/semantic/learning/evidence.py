@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from askonce.semantic.learning.signs import Signs
 from askonce.semantic.learning.terms import Frequencies
 from askonce.semantic.learning.watch import Watch, watch
+from askonce.semantic.lookup import Audit
 
 Table = NDArray[np.void]
 WINDOW = 4000
@@ -19,7 +20,7 @@ RIGHT, UNRULED, WRONG = 1, 0, -1
 _SIGNS = ("signs", "f4", len(Signs._fields))
 _TRIAL = np.dtype([
     _SIGNS, ("record", "i8"), ("group", "i8"), ("offered", "i8"), ("offered_group", "i8"), ("eligible", "?"),
-    ("predicted", "f4"), ("audit", "?"), ("early", "?"), ("doubted", "?"), ("established", "?"),
+    ("predicted", "f4"), ("audit", "i1"), ("early", "?"), ("doubted", "?"), ("established", "?"),
     ("novel", "?"), ("ruling", "i1"),
 ])  # fmt: skip
 _SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
@@ -37,8 +38,7 @@ class Trial(NamedTuple):
     """No guard or doubt stood against the offer."""
     predicted: float = 1.0
     """Its risk as it was seen then, or the budget if that is higher."""
-    audit: bool = False
-    """It would have been served."""
+    audit: Audit = Audit.NONE
     early: bool = False
     """Nothing could be served yet, so the trials of that time are a fair sample of the traffic."""
     doubted: bool = False
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     established: bool = False
     """Many neighbours backed the offer."""
     novel: bool = False
-    """The model's answer was new, or nearly so."""
+    """Hardly any neighbour had the model's answer."""
     ruling: int = UNRULED
     """A person's verdict, which overrides the groups."""
 
@@ -84,8 +84,7 @@ class Evidence:
     label: dict[str, str] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     changed_at: int = 0
-    successors: dict[int, int] = field(default_factory=dict)
-    """These two are what the watch saw in trials that have left the window."""
+    """The last alarm in trials that have left the window."""
     trials: Table = field(default_factory=lambda: np.zeros(0, _TRIAL))
     sightings: Table = field(default_factory=lambda: np.zeros(0, _SIGHTING))
     reports: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -100,26 +99,24 @@ class Evidence:
         return np.asarray(np.where(ruling == UNRULED, differ, ruling == WRONG))
 
     def watch(self, oldest: int = WINDOW) -> Watch:
-        earlier = Watch(changed_at=self.changed_at, successors=self.successors)
-        return watch(self.trials[:oldest], self.wrong[:oldest], earlier)
+        return watch(self.trials[:oldest], self.wrong[:oldest], self.changed_at)
 
     def including(self, found: Findings) -> "Evidence":
-        trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])[-WINDOW:]
+        trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])
         for row in np.flatnonzero(np.isin(trials["record"], list(found.retrials))).tolist():
             trials[row] = found.retrials[int(trials["record"][row])]
         _assign(trials, "record", "group", found.moves)
         _assign(trials, "offered", "offered_group", found.moves)
         _assign(trials, "record", "ruling", found.rulings)
-        leaving = len(self.trials) + len(found.trials) - WINDOW
-        earlier = self.watch(WINDOW // 2) if leaving > 0 else self
+        leaving = _leaving(trials)
+        earlier = self.watch(leaving.max() + WINDOW // 4) if len(leaving) else self
         return replace(
             self,
             budget=found.budget or self.budget,
             label=found.label or self.label,
             counts=dict(found.counts + Counter(self.counts)),
             changed_at=earlier.changed_at,
-            successors=dict(earlier.successors),
-            trials=trials,
+            trials=np.delete(trials, leaving),
             sightings=np.concatenate([self.sightings, np.array(found.sightings, _SIGHTING)])[-WINDOW:],
             reports=np.append(self.reports, np.array(found.reports, np.int64))[-WINDOW:],
             strangers=np.append(self.strangers, np.array(found.strangers, np.float32))[-500:],
@@ -133,10 +130,19 @@ class Evidence:
     @classmethod
     def unpack(cls, packed: bytes) -> "Evidence":
         values: dict[str, Any] = msgspec.msgpack.decode(packed)
-        for name, blank in vars(cls()).items():
+        blanks = vars(cls())
+        for name, blank in blanks.items():
             if isinstance(blank, np.ndarray):
                 values[name] = np.frombuffer(values[name], blank.dtype)
-        return cls(**values)
+        return cls(**{name: values[name] for name in blanks})
+
+
+def _leaving(trials: Table) -> NDArray[np.intp]:
+    """The oldest beyond the window. Half of it is kept for trials like the hits, which hits make rare."""
+    like_hits = (trials["audit"] != Audit.NONE) | (trials["early"] & trials["eligible"])
+    leaves = np.ones(len(trials), bool)
+    leaves[np.flatnonzero(like_hits)[-WINDOW // 2 :]] = False
+    return np.flatnonzero(leaves)[: max(len(trials) - WINDOW, 0)]
 
 
 def _assign(trials: Table, by: str, column: str, values: dict[int, int]) -> None:

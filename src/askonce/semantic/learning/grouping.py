@@ -1,6 +1,5 @@
 """File each new answer under a group, and merge or divide groups as their members accumulate."""
 
-import math
 import secrets
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -24,9 +23,6 @@ _JOINS_BETWEEN_REVIEWS = 8
 
 class Placement(NamedTuple):
     group: int
-    size: int
-    """How many members it had, up to the size of a sample."""
-    oldest: float
     rivals: list[Profile]
     """The other groups that were considered."""
     stranger: float | None
@@ -63,11 +59,11 @@ class Grouping:
                 break
             home = None
         if home is None:
-            return Placement(new_group(), 0, math.inf, rivals, None)
+            return Placement(new_group(), rivals, None)
         # One that is above the bar may be the same answer, given to other questions too.
         strangers = (likeness for likeness, rival in ranked if likeness < bar and groups.apart(home, rival))
         others = [rival for rival in rivals if rival is not home]
-        return Placement(home.group, home.size, home.members[-1].id, others, next(strangers, None))
+        return Placement(home.group, others, next(strangers, None))
 
     def settle(
         self, added: Record, rivals: list[Profile], words: Frequencies, bar: float, rewords: bool

@@ -100,9 +100,10 @@ def apart(one: Profile, other: Profile) -> bool:
 
 def bar_from(strangers: Floats) -> float:
     """How alike answers must be: well above what answers to clearly different questions reach here."""
-    if len(strangers) < 30:
+    if len(strangers) < 8:
         return _CAUTIOUS_BAR
-    return min(max((1.5 + 15 / len(strangers)) * float(np.quantile(strangers, 0.9)), _LOWEST_BAR), 0.9)
+    bar = max((1.5 + 10 / len(strangers)) * float(np.quantile(strangers, 0.9)), _LOWEST_BAR)
+    return min(bar, 0.9 if len(strangers) >= 30 else _CAUTIOUS_BAR)
 
 
 def _near_copy(bar: float) -> float:

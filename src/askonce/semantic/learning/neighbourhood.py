@@ -34,15 +34,13 @@ class Vote(NamedTuple):
 
 def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch: Watch) -> Vote:
     refuted = _refuted(neighbours)
-    # Questions whose answer has changed speak for the new one, though they have only the old one to offer.
-    voices = [watch.successors.get(neighbour.group, neighbour.group) for neighbour in neighbours]
     cards = [asked, *(neighbour.card for neighbour in neighbours)]
     vectors = vectors_in(cards)
     _, rows = words.unit_rows([terms_in(card) for card in cards])
     dense = product(vectors, vectors.T)
     mixed = (1 - _LEXICAL_SHARE) * dense + _LEXICAL_SHARE * product(rows, rows.T)
     places: dict[int, int] = {}
-    labels = np.array([places.setdefault(voice, len(places)) for voice in voices])
+    labels = np.array([places.setdefault(neighbour.group, len(places)) for neighbour in neighbours])
     scores = np.bincount(labels, _influence(mixed), len(places) + 1)
     chosen = int(scores[:-1].argmax())
     lead, scores[chosen] = scores[chosen], -np.inf
@@ -52,8 +50,6 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch
     order = np.argsort(-near).tolist()
     ranked = [neighbours[place] for place in order]
     group = list(places)[chosen]
-    if not any(neighbour.group == group for neighbour in neighbours):
-        group = neighbours[int(agrees.argmax())].group
     members = [neighbour.id for neighbour in ranked if neighbour.group == group]
     pull = np.exp((near - near[order[0]]) / 0.07)
     backing = float(pull @ agrees)
@@ -71,8 +67,7 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Frequencies, watch
         margin=5 * min(similarity - rival, 0.3),
         odds=log(odds) / 2,
     )
-    doubted = group in refuted or group in watch.doubted or group in watch.successors
-    doubted = doubted or not _confirmed(group, ranked, watch)
+    doubted = group in refuted or group in watch.doubted or not _confirmed(group, ranked, watch)
     return Vote(group, members, similarity, signs, odds / (1 + odds) > _CLEAR_VOTE, doubted)
 
 

@@ -82,7 +82,7 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
     cautious = observed + _TRUST_IN_MODEL + np.sqrt(observed + _TRUST_IN_MODEL)
     margin = np.maximum(cautious / (expected + _TRUST_IN_MODEL), max(_LEAST_MARGIN, reported))
     # Errors may also strike where the model sees no risk to scale, and n trials never rule out one in n.
-    errors = estimate * trials + observed - expected + 0.8 * np.sqrt(observed)
+    errors = estimate * trials + observed - expected + 0.5 * np.sqrt(observed)
     seen = np.maximum(errors, 1) / np.maximum(trials, 1)
     bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), seen)
     return Ladder(cuts, bounds)

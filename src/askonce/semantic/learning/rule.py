@@ -14,9 +14,10 @@ from askonce.semantic.learning.terms import Frequencies
 State = Literal["learning", "serving", "tightened", "stopped"]
 
 _RECENT = 1500
-_SHORTEST_RUN = 3.5
+_SHORTEST_RUN = 5
 _REWORDING = 0.12
 _FEWEST_REPORTS = 3
+_NOTABLE = 0.1
 
 
 class Rule:
@@ -35,9 +36,6 @@ class Rule:
         self._limits: dict[float, float] = {}
         sources = evidence.sightings["source"]
         self.served = int(np.count_nonzero(sources))
-        latest = evidence.sightings[-200:]
-        self._servable = 0.0
-        """The share of the latest unopposed lookups that the budget lets through."""
         self.reported = 0
         if len(evidence.reports):
             # An entry cannot have been wrong more often than it was served.
@@ -46,16 +44,14 @@ class Rule:
         if sound.sum() >= FEWEST_TRIALS:
             signs, wrong = evidence.trials["signs"][sound].astype(float), evidence.wrong[sound]
             self._risks = Risks(signs, wrong)
-            # Where trials have hardly ever gone, the model has nothing to go by.
-            self._reach = float(np.quantile(signs[:, NEARNESS], 0.01))
+            # Further out than offers have been right, a question may be of a topic that has no group yet.
+            self._reach = float(np.quantile(signs[~wrong, NEARNESS], 0.02)) if not wrong.all() else np.inf
             nearest = np.argsort(signs[-_RECENT:, NEARNESS])[-min(len(signs), _RECENT) // 10 :]
             self.rewords = bool(wrong[-_RECENT:][nearest].mean() > _REWORDING)
             traffic = self._risks(evidence.sightings["signs"].astype(float))
             eligible = evidence.trials["eligible"][sound]
             reported = self.reported / (1 + float(traffic[sources != 0].sum()))
             self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
-            if len(latest):
-                self._servable = float((traffic[-len(latest) :] <= self.limit(evidence.budget)).mean())
 
     def risk(self, signs: Signs) -> float:
         return float(self._risks(np.array([signs]))[0]) if self._risks else 1.0
@@ -72,18 +68,16 @@ class Rule:
         return self.watch.alarmed or self.reported >= max(_FEWEST_REPORTS, budget * self.served)
 
     def audit_rate(self, least: float) -> float:
-        """Higher while there have been few audits, after each surprise, and where hits leave few misses."""
-        counts = self.evidence.counts
-        early = 10 / (40 + counts.get("audits", 0))
-        # Only trials show a change, so the hits between two must be few beside the errors allowed.
-        allowed = self.evidence.budget * counts.get("served", 0)
-        trials = 1 / (1 + max(allowed / 8, _SHORTEST_RUN))
-        watchful = 1 - (1 - trials) / max(self._servable, 0.1)
-        return max(least, early, watchful, self.watch.suspicion**2)
+        """Higher while there have been few audits, and after each surprise."""
+        return max(least, 5 / (25 + self.evidence.counts.get("audits", 0)), self.watch.suspicion)
+
+    def longest_run(self, budget: float) -> float:
+        """Only trials show a change, so the hits between two must be few beside the errors allowed so far."""
+        return max(budget * self.evidence.counts.get("served", 0) / 3, _SHORTEST_RUN)
 
     def state(self, budget: float) -> State:
         if not self.limit(budget) and not self.evidence.counts.get("audits"):
             return "learning"
         if self.stopped(budget) or not self.limit(budget):
             return "stopped"
-        return "tightened" if self.watch.suspicion > 0.5 or self.reported else "serving"
+        return "tightened" if self.watch.suspicion > _NOTABLE or self.reported else "serving"

@@ -5,6 +5,7 @@ out to be none.
 """
 
 from collections.abc import Mapping
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -14,103 +15,118 @@ from askonce.semantic.learning.records import Ids
 from askonce.semantic.learning.risk import Flags, Reals
 from askonce.semantic.learning.signs import OBJECTED
 
-_ALARM = 7.0
-"""The log likelihood ratio at which a surprise is taken for a change."""
-_ERROR_ODDS = (8.0, 100.0)
-_NOVELTY_ODDS = 20.0
-_TELLING_RISK = 0.25
-_FAMILIAR_RISK = 0.12
+_ERROR_ODDS = 8.0
+TELLING_RISK = 0.35
 _SURE_RISK = 0.04
-_RAREST_NOVELTY = 0.005
-_NOVELTY_MEMORY = 400
-_TAKEOVERS = 3
+_CHANGED = (0.8, 0.15, 0.05)
+"""How often an offer of a changed answer is upset, merely wrong, and right."""
+_SOME_CHANGED = 0.2
+_RAREST_UPSET = 0.003
+_UPSET_MEMORY = 400
+_FAILURES_OF_THE_OUTDATED = 4
+_PROOF = 3
 _PROBATION = 60
 _SLIPS = 3
 
 
+class _Levels(NamedTuple):
+    """Log likelihood ratios: at the first, every would-be hit is audited; the second is an alarm."""
+
+    wary: float
+    alarm: float
+
+
+# One right answer all but clears the suspicion of a sweeping change, so acting on it early costs little.
+_SWEEPING = _Levels(3.5, 10.0)
+_GRADUAL = _Levels(6.0, 7.0)
+
+
 class Watch(NamedTuple):
     suspicion: float = 0.0
-    """From 0 to 1, which is an alarm."""
+    """The share of would-be hits to audit because of recent surprises."""
     alarmed: bool = False
     """Errors have raised an alarm, and their suspicion has not yet come back to 0."""
     changed_at: int = 0
     """The record at the latest alarm. What is older needs confirming."""
     doubted: frozenset[int] = frozenset()
     """Groups that were upset by a new answer or a sure offer that failed, and have not been right since."""
-    successors: Mapping[int, int] = {}
-    """Groups whose questions now get another group's answer, with that group."""
+    outdated: Mapping[int, int] = {}
+    """Groups whose questions keep getting other answers, each with the record at which that began."""
 
     @property
     def proven(self) -> bool:
-        """Several groups have been taken over, so answers did change."""
-        return len(self.successors) >= _TAKEOVERS
+        """Several groups are outdated, so answers did change."""
+        return len(self.outdated) >= _PROOF
 
 
-def watch(trials: NDArray[np.void], wrong: Flags, earlier: Watch) -> Watch:
-    """`earlier` is what was seen in trials that may have left the window."""
-    records, predicted = trials["record"], trials["predicted"].astype(float)
-    telling = trials["eligible"] & (predicted <= _TELLING_RISK)
-    creeping, sudden = (
-        _cusum(predicted[telling], wrong[telling], odds, records[telling]) for odds in _ERROR_ODDS
-    )
+def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
+    """`earlier` is the last alarm in trials that may have left the window."""
     upsets = wrong & trials["novel"] & trials["established"]
     # A new answer to a question that was unlike the others is a new topic, not a change.
-    expected = (predicted <= _FAMILIAR_RISK) & (trials["signs"][:, OBJECTED] == 0)
-    late = ~trials["early"]
-    usual, tested = _usual_share(upsets[expected])[late[expected]], expected & late
-    novelty = _cusum(usual, upsets[tested], _NOVELTY_ODDS, records[tested])
-    upsets |= wrong & telling & (predicted <= _SURE_RISK)
+    familiar = (trials["predicted"] <= TELLING_RISK) & (trials["signs"][:, OBJECTED] == 0)
+    # Once a group is in doubt, its further errors say nothing about what is being served.
+    telling = familiar & ~trials["doubted"]
+    records, failed = trials["record"][telling], wrong[telling]
+    risks = trials["predicted"][telling].astype(float)
+    change = _change_ratios(risks, failed, upsets[telling])
+    errors = _cusum(np.where(failed, _ERROR_ODDS, 1) / (1 + (_ERROR_ODDS - 1) * risks), records, _GRADUAL)
+    sweeping = _cusum(change, records, _SWEEPING)
+    partial = _cusum(1 - _SOME_CHANGED + _SOME_CHANGED * change, records, _GRADUAL)
+    upsets |= wrong & familiar & (trials["predicted"] <= _SURE_RISK)
     seen = Watch(
-        max(creeping.suspicion, sudden.suspicion, novelty.suspicion),
-        creeping.alarmed or sudden.alarmed,
-        # The quick sum only sends lookups to the model; the slower ones then say whether answers changed.
-        max(creeping.changed_at, novelty.changed_at, earlier.changed_at),
-        *_upset_groups(trials, wrong, upsets, dict(earlier.successors)),
+        max(errors.suspicion, sweeping.suspicion, partial.suspicion),
+        errors.alarmed,
+        max(errors.changed_at, sweeping.changed_at, partial.changed_at, earlier),
+        *_upset_groups(trials, wrong, upsets),
     )
     # After an alarm nearly every lookup is a trial, so a false one soon shows.
-    after = wrong[expected & (records > seen.changed_at)][:_PROBATION]
+    after = upsets[familiar & (trials["record"] > seen.changed_at)][:_PROBATION]
     false_alarm = len(after) == _PROBATION and after.sum() <= _SLIPS and not seen.proven
-    return seen._replace(changed_at=earlier.changed_at) if false_alarm else seen
+    return seen._replace(changed_at=earlier) if false_alarm else seen
 
 
-def _cusum(expected: Reals, happened: Flags, odds: float, records: Ids) -> Watch:
-    """Sum up how much each outcome favours 'these odds times likelier than expected', never below zero."""
-    steps = np.log(np.where(happened, odds, 1) / (1 + (odds - 1) * expected)) / _ALARM
-    suspicion, alarmed, changed_at = 0.0, False, 0
-    for step, record in zip(steps.tolist(), records.tolist(), strict=True):
-        suspicion += step
-        if suspicion <= 0:
-            suspicion, alarmed = 0.0, False
-        elif suspicion >= 1 and step > 0:
-            suspicion, changed_at, alarmed = 1.0, record, True
-    return Watch(suspicion, alarmed, changed_at)
+def _change_ratios(risks: Reals, wrong: Flags, upsets: Flags) -> Reals:
+    """How much likelier each outcome is if the offered answer has changed."""
+    # In some traffic new answers are usual, so what to expect comes from the trials just before.
+    usual = risks * (_recent_sums(upsets) + 1) / (_recent_sums(risks) + 4)
+    upset = np.clip(usual, _RAREST_UPSET, 0.5)
+    unchanged = upset, np.maximum(risks - upset, risks / 4), 1 - risks
+    outcomes = [upsets, wrong, ~wrong]
+    return np.asarray(np.select(outcomes, _CHANGED) / np.select(outcomes, unchanged))
 
 
-def _usual_share(happened: Flags) -> Reals:
-    """For each outcome, the share among those just before it: in some traffic, new answers are usual."""
-    place = np.arange(len(happened))
-    start = np.maximum(place - _NOVELTY_MEMORY, 0)
-    before: Ids = np.cumsum(happened) - happened
-    return np.asarray(np.maximum((before - before[start] + 1) / (place - start + 50), _RAREST_NOVELTY))
+def _recent_sums(values: Reals | Flags) -> Reals:
+    before = np.cumsum(values, dtype=float) - values
+    return np.asarray(before - before[np.maximum(np.arange(len(values)) - _UPSET_MEMORY, 0)])
+
+
+def _cusum(ratios: Reals, records: Ids, levels: _Levels) -> Watch:
+    """Sum up how much the outcomes favour a change, never below zero nor above the alarm."""
+    total, alarmed, changed_at = 0.0, False, 0
+    for step, record in zip(np.log(ratios).tolist(), records.tolist(), strict=True):
+        total += step
+        if total <= 0:
+            total, alarmed = 0.0, False
+        elif total >= levels.alarm and step > 0:
+            total, changed_at, alarmed = levels.alarm, record, True
+    return Watch(min(exp(total - levels.wary), 1.0) if total else 0.0, alarmed, changed_at)
 
 
 def _upset_groups(
-    trials: NDArray[np.void], wrong: Flags, upsets: Flags, successors: dict[int, int]
+    trials: NDArray[np.void], wrong: Flags, upsets: Flags
 ) -> tuple[frozenset[int], dict[int, int]]:
-    offered, given = trials["offered_group"], trials["group"]
-    watched = np.append(offered[upsets], np.array(list(successors), np.int64))
-    concerned = np.isin(offered, watched) | np.isin(given, watched)
-    instead: dict[int, list[int]] = {}
-    for group, answered, failed, upset in zip(
-        *(column[concerned].tolist() for column in (offered, given, wrong, upsets)), strict=True
+    concerned = np.isin(trials["offered_group"], trials["offered_group"][upsets])
+    columns = trials["record"], trials["offered_group"], wrong, upsets, trials["signs"][:, OBJECTED] == 0
+    failures: dict[int, list[int]] = {}
+    outdated: dict[int, int] = {}
+    for record, group, failed, upset, like_its_questions in zip(
+        *(column[concerned].tolist() for column in columns), strict=True
     ):
         if not failed:
-            instead.pop(group, None)
-        elif upset or group in instead:
-            instead.setdefault(group, []).append(answered)
-            if instead[group][-2 * _TAKEOVERS :].count(answered) >= _TAKEOVERS:
-                successors[group] = answered
-        # The model still gives this answer, so nothing has taken its place.
-        successors.pop(answered, None)
-        instead.get(answered, []).clear()
-    return frozenset(instead), {old: successors.get(new, new) for old, new in successors.items()}
+            failures.pop(group, None)
+        elif upset or group in failures:
+            since = failures.setdefault(group, [])
+            since += [record] * like_its_questions
+            if len(since) == _FAILURES_OF_THE_OUTDATED:
+                outdated[group] = since[0]
+    return frozenset(failures), outdated
