@@ -2,8 +2,8 @@
 
 python -m benchmarks.semantic_latency [--entries 100000 1000000]
 
-The gateway learns a help desk from real requests. Its scope is then filled up with made-up questions, in
-clusters of 50 around random directions, since encoding a million would take an hour.
+The gateway learns a help desk from real requests. Its scope is then filled up with noisy copies of the
+learned questions, since encoding a million would take an hour. So every lookup lands among many near ones.
 """
 
 import argparse
@@ -19,19 +19,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from askonce.core.outcome import Usage
 from askonce.protocols.registry import CHAT
-from askonce.semantic.learning.records import Record, card_of, terms_in
+from askonce.semantic.learning.records import card_of, terms_in, vectors_in
 from askonce.semantic.opening import open_archive
 from askonce.settings.base import MEGABYTE
 from benchmarks.harness.processes import Server, askonce, require
 from benchmarks.semantic_faq import Written
 
-_CLUSTER = 50
+_NOISE = 0.35
 _LEARNED = 900
-_TIMED = 400
+_TIMED = 300
+_LEARNING_SECONDS = 0.03
 
 
 def help_desk(faq: Written) -> ThreadingHTTPServer:
@@ -55,8 +55,8 @@ def help_desk(faq: Written) -> ThreadingHTTPServer:
     return server
 
 
-def ask(gateway: Server, questions: list[str]) -> Iterator[tuple[str, float]]:
-    """One at a time on one connection; yields each result with its milliseconds."""
+def ask(gateway: Server, questions: list[str], pause: float = 0.0) -> Iterator[tuple[str, float]]:
+    """One at a time on one connection, with a pause after each miss; yields each result with its ms."""
     connection = HTTPConnection("127.0.0.1", gateway.port)
     for text in questions:
         body = json.dumps(
@@ -66,20 +66,23 @@ def ask(gateway: Server, questions: list[str]) -> Iterator[tuple[str, float]]:
         connection.request("POST", "/v1/chat/completions", body, {"content-type": "application/json"})
         response = connection.getresponse()
         response.read()
-        yield response.headers["askonce-result"], (time.perf_counter() - began) * 1000
+        result = response.headers["askonce-result"]
+        yield result, (time.perf_counter() - began) * 1000
+        if result == "miss":
+            time.sleep(pause)
     connection.close()
 
 
 def fill(folder: Path, entries: int) -> None:
     archive, rng = open_archive(folder), np.random.default_rng(entries)
-    guarded = archive.guarded(0)[0]
-    [like] = archive.records([guarded.id])
+    guards = archive.guarded(0)
+    learned = archive.records([guarded.id for guarded in guards])
+    vectors = vectors_in([record.card for record in learned])
     for number in range(archive.size(), entries):
-        centre = np.random.default_rng([1, number // _CLUSTER]).normal(size=len(like.card.vector))
-        vector = (centre + 0.7 * rng.normal(size=len(centre))).astype(np.float32)
-        detail = replace(like.detail, key=f"filler {number}")
-        record = Record(0, 1 + number // _CLUSTER, card_of(vector, terms_in(like.card)), detail)
-        archive.add(detail.scope, record, guarded._replace(key=detail.key), time.time())
+        place = number % len(learned)
+        like, noise = learned[place], rng.normal(size=vectors.shape[1]) * _NOISE / vectors.shape[1] ** 0.5
+        record = like._replace(card=card_of(vectors[place] + noise, terms_in(like.card)))
+        archive.add(like.detail.scope, record, guards[place]._replace(key=f"filler {number}"), time.time())
     archive.close()
 
 
@@ -91,15 +94,21 @@ def wait_until_idle(gateway: Server) -> None:
             return
 
 
+def hit_times(gateway: Server, questions: list[str], pause: float) -> str:
+    hits = [ms for result, ms in ask(gateway, questions, pause) if result == "semantic"]
+    require(len(hits) > len(questions) / 4, f"only {len(hits)} of {len(questions)} were semantic hits")
+    return f"{statistics.median(hits):.2f}, {np.quantile(hits, 0.99):.2f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, nargs="+", default=[20_000])
     parser.add_argument("--encoder", default="english")
     arguments = parser.parse_args()
-    faq = Written("rail", random.Random(0), draws=5000)
+    faq = Written("rail", random.Random(0), draws=8000)
     questions = [text for text, _ in faq.questions]
-    print("| Entries | Hit p50, ms | Hit p99, ms | CPU ms a request | Bytes an entry | Indexed in, s |")
-    print("|---" * 6 + "|")
+    print("| Entries | p50, p99 in ms | The same while learning | Bytes an entry | Indexed in, s |")
+    print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as name, help_desk(faq) as model:
         flags = "--upstream", f"http://127.0.0.1:{model.server_port}", "--ttl", 86400, "--semantic", "on"
         toml = f"[semantic]\nencoder = '{arguments.encoder}'\nmax_entries = {2 * max(arguments.entries)}"
@@ -112,20 +121,14 @@ def main() -> None:
             began = time.perf_counter()
             with askonce(Path(name), *flags, toml=toml) as gateway:
                 wait_until_idle(gateway)
-                indexing, resident, cpu = (
-                    time.perf_counter() - began,
-                    gateway.resident_mb(),
-                    gateway.cpu_seconds(),
-                )
-                start = _LEARNED + place * _TIMED
-                results = list(ask(gateway, questions[start : start + _TIMED]))
-                cpu = (gateway.cpu_seconds() - cpu) / _TIMED * 1000
-            hits = [ms for result, ms in results if result == "semantic"]
-            require(len(hits) > _TIMED / 4, f"only {len(hits)} of {_TIMED} requests were semantic hits")
+                indexing = time.perf_counter() - began
+                start = _LEARNED + 2 * place * _TIMED
+                alone = hit_times(gateway, questions[start : start + _TIMED], _LEARNING_SECONDS)
+                crowded = hit_times(gateway, questions[start + _TIMED : start + 2 * _TIMED], 0)
+                resident = gateway.resident_mb()
             least = least or resident
             each = f"{(resident - least) * MEGABYTE / entries:.0f}" if entries else ""
-            times = f"{statistics.median(hits):.2f} | {np.quantile(hits, 0.99):.2f} | {cpu:.2f}"
-            print(f"| {entries or f'under {_LEARNED}'} | {times} | {each} | {indexing:.0f} |", flush=True)
+            print(f"| {entries or f'under {_LEARNED}'} | {alone} | {crowded} | {each} | {indexing:.0f} |")
 
 
 if __name__ == "__main__":

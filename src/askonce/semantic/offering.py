@@ -26,10 +26,13 @@ def best_offer(
     if not neighbours:
         return None
     found = vote(card, reader.contenders(question, neighbours), rule.question_words, rule.watch)
-    nearest = archive.records(found.members[:_NEAREST_READ])
+    closest = found.members[:_NEAREST_READ]
+    # The ids may come from memory, and another process may just have erased or regrouped their records.
+    records = [r for r in archive.records(closest + reader.newest(found)) if r.group == found.group]
+    nearest = [record for record in records[: len(closest)] if record.id in closest]
     if not nearest:
         return None
-    sources = reader.sources(question, found, nearest, own)
+    sources = [] if reader.objects(question, found, nearest, own) else records
     entries = {r.detail.key: r.detail.version for r in sources if _may_offer(r, question.text)}
     twin, opinion = reader.signs(question, nearest)
     signs = found.signs._replace(objected=float(not sources), twin=twin, second_opinion=opinion)

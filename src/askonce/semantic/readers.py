@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from itertools import islice
 from typing import Protocol
 
 import msgspec
@@ -26,9 +27,9 @@ from askonce.semantic.question import Question
 
 _CLOSEST = 10
 _FEW = 2
-_KEPT_RECORDS = 30_000
+_KEPT_QUESTIONS = 30_000
 _FAMILIAR = 200
-_FAMILIAR_SECONDS = 5.0
+_FAMILIAR_SECONDS = 60.0
 _NEWEST_OFFERS = 2
 _FRAMES_COMPARED = 3
 
@@ -43,8 +44,11 @@ class Reader(Protocol):
     def contenders(self, question: Question, neighbours: list[Neighbour]) -> list[Neighbour]:
         """Those that have a say in the vote."""
 
-    def sources(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> list[Record]:
-        """The records whose answers may be offered, best first; none if a guard objects."""
+    def newest(self, vote: Vote) -> list[int]:
+        """Records of the group whose answers outlive those of the nearest questions."""
+
+    def objects(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> bool:
+        """Whether a guard stands against the group's answer."""
 
     def signs(self, question: Question, nearest: list[Record]) -> tuple[float, float]:
         """`twin` and `second_opinion`."""
@@ -63,7 +67,7 @@ class TextReader:
         self.forget()
 
     def forget(self) -> None:
-        self._groups: Recent[int, tuple[float, list[Record]]] = Recent(_KEPT_RECORDS)
+        self._groups: Recent[int, tuple[float, dict[int, str]]] = Recent(_KEPT_QUESTIONS)
 
     def probe(self, question: Question) -> Probe | None:
         if not self._encoder.readable(question.text):
@@ -91,23 +95,30 @@ class TextReader:
         }
         return [neighbour for neighbour in neighbours if neighbour.id not in unlike] or neighbours
 
-    def sources(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> list[Record]:
+    def newest(self, vote: Vote) -> list[int]:
+        return list(islice(self._questions(vote), _NEWEST_OFFERS)) if len(vote.members) > 1 else []
+
+    def objects(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> bool:
         # An answer that only one question has had may be that question's own.
         if len(vote.members) < 2:
-            return []
-        until, members = self._groups.get(vote.group) or (0.0, [])
-        if until < time.monotonic() or not members:
-            until, members = (
-                time.monotonic() + _FAMILIAR_SECONDS,
-                self._archive.members(vote.group, _FAMILIAR),
-            )
-        elif newer := [id for id in vote.members if id > members[0].id]:
-            members = self._archive.records(sorted(newer, reverse=True)) + members
-        self._groups.put(vote.group, (until, members), len(members))
-        familiar = list(dict.fromkeys(r.detail.question for r in nearest + members if r.id != own))
-        latest = members[:_NEWEST_OFFERS]
-        # The newest answers of the group outlive those of the nearest questions.
-        return [] if objection(question.text, familiar) else nearest + latest
+            return True
+        familiar = {record.id: record.detail.question for record in nearest} | self._questions(vote)
+        familiar.pop(own, None)
+        return objection(question.text, list(dict.fromkeys(familiar.values()))) is not None
+
+    def _questions(self, vote: Vote) -> dict[int, str]:
+        """The group's latest questions by record, the newest first."""
+        until, known = self._groups.get(vote.group) or (0.0, {})
+        if until < time.monotonic() or not known:
+            until, known = time.monotonic() + _FAMILIAR_SECONDS, {}
+            fresh = self._archive.members(vote.group, _FAMILIAR)
+        elif (newest := next(iter(known))) < max(vote.members):
+            fresh = self._archive.records(sorted((id for id in vote.members if id > newest), reverse=True))
+        else:
+            return known
+        known = {record.id: record.detail.question for record in fresh} | known
+        self._groups.put(vote.group, (until, known), len(known))
+        return known
 
     def signs(self, question: Question, nearest: list[Record]) -> tuple[float, float]:
         twin = float(any(_same_content(question, record) for record in nearest))
@@ -147,8 +158,11 @@ class FrameReader:
             if same_picture(msgspec.msgpack.decode(record.detail.frame, type=Signature), asked)
         ]
 
-    def sources(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> list[Record]:
-        return nearest
+    def newest(self, vote: Vote) -> list[int]:
+        return []
+
+    def objects(self, question: Question, vote: Vote, nearest: list[Record], own: int) -> bool:
+        return False
 
     def contenders(self, question: Question, neighbours: list[Neighbour]) -> list[Neighbour]:
         return neighbours

@@ -3,10 +3,11 @@
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
 from askonce.core.errors import AskonceError, StoreError
@@ -47,6 +48,11 @@ CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON cards BEGIN
 END;
 COMMIT;
 """
+
+
+def listed(ids: Collection[int]) -> str:
+    """For `json_each`, which takes any number of values as one parameter."""
+    return msgspec.json.encode(list(ids)).decode()
 
 
 class Connection:

@@ -6,8 +6,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from askonce.semantic.archive.base import (
     BATCH,
     Guarded,
@@ -18,7 +16,8 @@ from askonce.semantic.archive.base import (
     unpack_detail,
     unpack_guarded,
 )
-from askonce.semantic.archive.database import Connection, prepared
+from askonce.semantic.archive.database import Connection, listed, prepared
+from askonce.semantic.archive.recent import RecentNeighbours
 from askonce.semantic.archive.vectors import SCANNED, Vectors
 from askonce.semantic.learning.records import Neighbour, Record
 
@@ -26,10 +25,6 @@ _LISTED = "(SELECT value FROM json_each(?))"
 _RECORDS = "SELECT id, grp, card, detail FROM cards JOIN details USING (id)"
 _LINKING_SECONDS = 0.05
 _REMOVALS_KEPT = 100_000
-
-
-def _listed(values: Collection[Any]) -> str:
-    return msgspec.json.encode(list(values)).decode()
 
 
 def _records(rows: list[Any]) -> list[Record]:
@@ -45,6 +40,7 @@ class EmbeddedArchive:
         self._writer = prepared(path)
         # Lookups read on a connection of their own, so that they never wait for a write.
         self._reader = Connection(path) if path else self._writer
+        self._neighbours = RecentNeighbours(self._reader)
         self._removal = self._read("SELECT coalesce(max(serial), 0) FROM removals")[0][0]
         for (scope,) in self._read("SELECT scope FROM cards GROUP BY scope HAVING count(*) > ?", SCANNED):
             self._vectors(scope)
@@ -56,13 +52,10 @@ class EmbeddedArchive:
     def nearest(self, scope: str, vector: bytes, count: int) -> list[Neighbour]:
         vectors = self._vectors(scope)
         ids = vectors.nearest(vector, count) if vectors else []
-        rows = self._read(
-            "SELECT cards.id, grp, card FROM json_each(?) CROSS JOIN cards ON cards.id = value", _listed(ids)
-        )
-        return [Neighbour(id, group, unpack_card(card)) for id, group, card in rows]
+        return self._neighbours.of(ids)
 
     def records(self, ids: Sequence[int]) -> list[Record]:
-        found = {r.id: r for r in _records(self._read(f"{_RECORDS} WHERE id IN {_LISTED}", _listed(ids)))}
+        found = {r.id: r for r in _records(self._read(f"{_RECORDS} WHERE id IN {_LISTED}", listed(ids)))}
         return [found[id] for id in ids if id in found]
 
     def members(self, group: int, limit: int) -> list[Record]:
@@ -78,10 +71,15 @@ class EmbeddedArchive:
             return id
 
     def regroup(self, ids: Sequence[int], group: int) -> None:
-        self._write(f"UPDATE cards SET grp = ? WHERE id IN {_LISTED}", group, _listed(ids))
+        with self._writer.transaction() as database:
+            database.execute(f"UPDATE cards SET grp = ? WHERE id IN {_LISTED}", (group, listed(ids)))
+            # Without a scope, a removal only has every process read the record again.
+            moved = "INSERT INTO removals (scope, id) SELECT '', value FROM json_each(?)"
+            database.execute(moved, (listed(ids),))
+        self._neighbours.forget(ids)
 
     def touch(self, ids: Collection[int], now: float) -> None:
-        self._write(f"UPDATE ages SET used = ? WHERE id IN {_LISTED}", now, _listed(ids))
+        self._write(f"UPDATE ages SET used = ? WHERE id IN {_LISTED}", now, listed(ids))
 
     def keyed(self, key: str) -> list[int]:
         return [id for (id,) in self._read("SELECT id FROM guards WHERE key = ?", key)]
@@ -99,9 +97,10 @@ class EmbeddedArchive:
 
     def remove(self, ids: Sequence[int], erasing: bool = False) -> None:
         with self._writer.transaction() as database:
-            database.execute(f"DELETE FROM cards WHERE id IN {_LISTED}", (_listed(ids),))
+            database.execute(f"DELETE FROM cards WHERE id IN {_LISTED}", (listed(ids),))
             database.execute("UPDATE totals SET erasures = erasures + ?", (erasing,))
             database.execute("DELETE FROM removals WHERE serial < ?", (self._removal - _REMOVALS_KEPT,))
+        self._neighbours.forget(ids)
         self._unscrubbed |= erasing
 
     def size(self) -> int:
@@ -159,6 +158,8 @@ class EmbeddedArchive:
             return
         if rows[0][0] > self._removal + 1:
             self._scopes.clear()
+            self._neighbours = RecentNeighbours(self._reader)
+        self._neighbours.forget([id for _, _, id in rows])
         self._removal = rows[-1][0]
         removed: defaultdict[str, list[int]] = defaultdict(list)
         for _, scope, id in rows:

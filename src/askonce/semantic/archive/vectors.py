@@ -47,6 +47,9 @@ class Vectors:
     def nearest(self, vector: bytes, count: int) -> list[int]:
         asked = np.frombuffer(vector, np.int8)
         with self._lock:
+            if self._graph is not None and not self._ids:
+                keys: list[int] = self._graph.search(asked, count, threads=1).keys.tolist()
+                return keys
             found: list[tuple[float, int]] = []
             if self._ids:
                 loose = search(

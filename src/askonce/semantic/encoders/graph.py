@@ -63,4 +63,6 @@ class Graph:
             self._constants,
         )
         operators = [helper.make_opsetid("", 17), helper.make_opsetid(ORT, 1)]
-        onnx.save(helper.make_model(graph, opset_imports=operators, ir_version=8), path)
+        model = helper.make_model(graph, opset_imports=operators, ir_version=8)
+        # Weights in a file of their own are mapped, so sessions and workers share them.
+        onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")

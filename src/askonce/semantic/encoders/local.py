@@ -1,5 +1,6 @@
 """Run a prepared model in this process."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tokenizers import Encoding, Tokenizer, Truncation
 
 from askonce.semantic.encoders.card import CARD_FILE, MODEL_FILE, TOKENIZER_FILE, Card
 from askonce.semantic.encoders.interface import Vectors, unit_rows
+from askonce.semantic.encoders.pacing import Pacer
 from askonce.semantic.encoders.scripts import scripts_in
 from askonce.semantic.encoders.session import open_session
 
@@ -16,6 +18,9 @@ from askonce.semantic.encoders.session import open_session
 _CHARACTERS_PER_TOKEN = 16
 # Phones type curly quotes, which a vocabulary holds as other tokens than the straight ones.
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_COPIED_BYTES = 100 * 2**20
+_FIXED_COST = 4
+"""What a run takes whatever its length, in tokens."""
 
 
 class _Transformer:
@@ -27,9 +32,13 @@ class _Transformer:
         self._tokenizer = Tokenizer.from_file(folder / TOKENIZER_FILE).compile()
         self._truncation = Truncation(max_length=self._card.max_tokens)
         self._max_characters = self._card.max_tokens * _CHARACTERS_PER_TOKEN
-        self._session = open_session(folder / MODEL_FILE)
-        self._inputs = [node.name for node in self._session.get_inputs()]
-        outputs = [node.name for node in self._session.get_outputs()]
+        model = folder / MODEL_FILE
+        session = open_session(model)
+        # A second session shares only the weights that lie outside the model's file.
+        small = model.stat().st_size < _COPIED_BYTES and (os.cpu_count() or 1) > 1
+        self._pacer = Pacer(session, open_session(model, threads=2) if small else session)
+        self._inputs = [node.name for node in session.get_inputs()]
+        outputs = [node.name for node in session.get_outputs()]
         self._output = ["sentence_embedding" if "sentence_embedding" in outputs else outputs[0]]
 
     def readable(self, text: str) -> bool:
@@ -62,7 +71,8 @@ class _Transformer:
             "position_ids": range(len(tokens)),
         }
         feed = {name: np.array([fields[name]], dtype=np.int64) for name in self._inputs}
-        return np.asarray(self._session.run(self._output, feed)[0][0], dtype=np.float32)
+        outputs = self._pacer.run(lambda session: session.run(self._output, feed), len(tokens) + _FIXED_COST)
+        return np.asarray(outputs[0][0], dtype=np.float32)
 
 
 class LocalEncoder(_Transformer):

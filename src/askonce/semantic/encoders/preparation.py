@@ -16,7 +16,7 @@ from askonce.semantic.encoders.interface import EncoderError
 from askonce.semantic.encoders.scripts import covered_scripts
 from askonce.semantic.encoders.sources import Source, folder_source, hub_source
 
-_FORMAT = "1"
+_FORMAT = "2"
 _WEIGHTS = "model.safetensors"
 _ONNX_BY_PREFERENCE = ("model_quantized.onnx", "onnx/model_quantized.onnx", "model.onnx", "onnx/model.onnx")
 _SAME_LABELS = {"entailment", "duplicate", "paraphrase", "equivalent"}

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numkong
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -46,7 +47,7 @@ class Record(NamedTuple):
     detail: Detail
 
 
-class Neighbour(NamedTuple):
+class Neighbour(Struct, frozen=True, gc=False):
     id: int
     group: int
     card: Card
@@ -61,9 +62,17 @@ def terms_in(card: Card) -> Terms:
     return np.frombuffer(card.terms, np.uint16)
 
 
+def _rows_in(cards: list[Card]) -> NDArray[np.int8]:
+    return np.frombuffer(b"".join([card.vector for card in cards]), np.int8).reshape(len(cards), -1)
+
+
 def vectors_in(cards: list[Card]) -> Floats:
     """A unit row for each card."""
-    packed = np.frombuffer(b"".join([card.vector for card in cards]), np.int8)
-    rows = packed.reshape(len(cards), -1).astype(np.float32)
+    rows = _rows_in(cards).astype(np.float32)
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-9)[:, None]
     return rows
+
+
+def cosines_among(cards: list[Card]) -> Floats:
+    rows = _rows_in(cards)
+    return 1 - np.asarray(numkong.cdist(rows, rows, "angular", out_dtype="float32"), np.float32)

@@ -1,5 +1,6 @@
 """From trials to a rule: how likely a lookup is to be wrong, and what risk the budget allows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,9 +31,13 @@ class Model:
     def risks(self, signs: Reals) -> Reals:
         """Averaged over plausible weights, so lookups unlike any trial count as riskier."""
         rows = _with_constant(signs)
-        # Where no trial has failed, the Gaussian estimate of the variance is far too wide.
-        variance = np.minimum(np.einsum("ij,ij->i", product(rows, self.covariance), rows), _MOST_VARIANCE)
-        return _logistic(rows @ self.weights / np.sqrt(1 + np.pi / 8 * variance))
+        variance = np.einsum("ij,ij->i", product(rows, self.covariance), rows)
+        return _averaged(rows @ self.weights, variance)
+
+    def risk(self, signs: Sequence[float]) -> float:
+        """As `risks`, for the one lookup that a request waits on."""
+        row = np.array((*signs, 1.0))
+        return float(_averaged(row @ self.weights, row @ self.covariance @ row))
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +97,11 @@ def _with_constant(signs: Reals) -> Reals:
     rows = np.empty((len(signs), signs.shape[1] + 1))
     rows[:, :-1], rows[:, -1] = signs, 1
     return rows
+
+
+def _averaged(odds: Reals, variance: Reals) -> Reals:
+    # Where no trial has failed, the Gaussian estimate of the variance is far too wide.
+    return _logistic(odds / (1 + np.pi / 8 * np.minimum(variance, _MOST_VARIANCE)) ** 0.5)
 
 
 def _logistic(odds: Reals) -> Reals:

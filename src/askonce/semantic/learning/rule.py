@@ -9,7 +9,7 @@ from askonce.semantic.learning.evidence import Evidence
 from askonce.semantic.learning.groups import bar_from
 from askonce.semantic.learning.risk import Ladder, ladder
 from askonce.semantic.learning.signs import FEWEST_TRIALS, NEARNESS, Risks, Signs
-from askonce.semantic.learning.terms import Frequencies
+from askonce.semantic.learning.terms import Frequencies, Likeness
 
 State = Literal["learning", "serving", "tightened", "stopped"]
 
@@ -25,7 +25,7 @@ class Rule:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.question_words = Frequencies(evidence.question_counts)
+        self.question_words = Likeness(Frequencies(evidence.question_counts))
         self.bar = bar_from(evidence.strangers)
         self.watch = evidence.watch()
         self._risks: Risks | None = None
@@ -54,7 +54,7 @@ class Rule:
             self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
 
     def risk(self, signs: Signs) -> float:
-        return float(self._risks(np.array([signs]))[0]) if self._risks else 1.0
+        return self._risks.of(signs) if self._risks else 1.0
 
     def limit(self, budget: float) -> float:
         if budget not in self._limits:

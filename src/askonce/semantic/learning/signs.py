@@ -47,6 +47,12 @@ class Risks:
         self._all = fit(signs, wrong)
         self._twins = fit(signs[twins, _CONFLICT], wrong[twins]) if twins.sum() >= FEWEST_TRIALS else None
 
+    def of(self, signs: Signs) -> float:
+        risk = self._all.risk(signs)
+        if self._twins is not None and signs.twin > signs.objected:
+            return min(risk, self._twins.risk(tuple(signs)[_CONFLICT]))
+        return risk
+
     def __call__(self, signs: Reals) -> Reals:
         risks, twins = self._all.risks(signs), _passing_twins(signs)
         if self._twins is not None and twins.any():

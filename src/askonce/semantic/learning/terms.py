@@ -1,10 +1,13 @@
 """Texts as bags of hashed terms, which tell apart what an encoder blurs."""
 
 import re
+from functools import cached_property
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
+
+from askonce.semantic.learning.algebra import product
 
 BUCKETS = 1 << 14
 Terms = NDArray[np.uint16]
@@ -57,3 +60,30 @@ class Frequencies:
         rows = np.zeros((len(bags), len(vocabulary)), np.float32)
         rows[owners, column[every]] = weights / np.sqrt(np.bincount(owners, weights * weights))[owners]
         return vocabulary, rows
+
+
+class Likeness:
+    """Cosines between bags of terms, under frequencies that no longer change."""
+
+    def __init__(self, words: Frequencies) -> None:
+        self._words = words
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self._words.weights(np.arange(BUCKETS, dtype=np.uint16))
+
+    def among(self, bags: list[bytes]) -> Floats:
+        """Each bag is the bytes of its terms. The diagonal is left undefined."""
+        every = np.frombuffer(b"".join(bags), np.uint16).astype(np.intp)
+        owners = np.arange(len(bags)).repeat([len(bag) // 2 for bag in bags])
+        weights = self._weights[every]
+        weights /= np.sqrt(np.bincount(owners, weights * weights))[owners]
+        # Terms that only one bag has add nothing, so they share the first column, which is left out.
+        last_place = np.empty(BUCKETS, np.intp)
+        last_place[every] = np.arange(len(every))
+        last = last_place[every]
+        shared = np.bincount(last) > 1
+        columns = shared.cumsum()
+        rows = np.zeros((len(bags), columns[-1] + 1), np.float32)
+        rows[owners, (columns * shared)[last]] = weights
+        return product(rows[:, 1:], rows[:, 1:].T)
