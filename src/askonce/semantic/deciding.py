@@ -7,7 +7,6 @@ from askonce.core.outcome import Reason
 from askonce.semantic.archive.base import Archive
 from askonce.semantic.auditing import AuditSchedule
 from askonce.semantic.learning.rule import Rule
-from askonce.semantic.learning.watch import TELLING_RISK
 from askonce.semantic.lookup import Audit, Lookup, Probe
 from askonce.semantic.offering import best_offer
 from askonce.semantic.readers import Reader
@@ -28,11 +27,11 @@ class Decider:
         )
         if offer is None:
             return Reason.NO_NEIGHBOUR
-        lookup.risk = rule.risk(offer.vote.signs)
+        lookup.risk = rule.risk(offer.vote.group, offer.vote.signs)
         if offer.veto:
             return offer.veto
         if not rule.allows(offer.vote.signs, lookup.risk, lookup.budget):
-            if lookup.risk <= TELLING_RISK:
+            if rule.watch.would_show_change(offer.vote.signs, lookup.risk):
                 self._schedules[probe.domain].note_trial()
             return Reason.OVER_BUDGET if rule.state(lookup.budget) == "stopped" else Reason.EVIDENCE
         if behind:

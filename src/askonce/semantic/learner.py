@@ -55,7 +55,7 @@ class Learner:
         found = self._findings(lookup, probe)
         found.counts["served"] += 1
         if lookup.offer:
-            found.sightings.append(Sighting(lookup.offer.vote.signs, _source(key)))
+            found.sightings.append(Sighting(lookup.offer.vote.signs, lookup.offer.vote.group, _source(key)))
             self._used.update(lookup.offer.vote.members[:_TOUCHED])
 
     def note_report(self, key: str) -> None:
@@ -174,7 +174,7 @@ def _note_trial(
     found.trials.append(trial)
     found.counts["audits"] += lookup.audit is Audit.SAMPLE
     if lookup.eligible:
-        found.sightings.append(Sighting(vote.signs, 0))
+        found.sightings.append(Sighting(vote.signs, vote.group, 0))
 
 
 def _detail(lookup: Lookup, probe: Probe, answer: Answer) -> Detail:

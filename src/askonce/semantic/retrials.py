@@ -1,5 +1,6 @@
 """Trying early questions again, since the answer groups of their own time were still unformed."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from askonce.semantic.offering import best_offer
 from askonce.semantic.question import Question
 from askonce.semantic.readers import Reader
 
-_MOST_RETRIED = 2000
 _AT_ONCE = 2
 
 
@@ -24,11 +24,14 @@ class Retrials:
         self._turn = 0
 
     def next(self, like: Question, reader: Reader, rule: Rule) -> Iterator[Trial]:
-        """Each question is tried against all the others, under the policy of `like`."""
+        """Each question is tried against the other early ones, under the policy of `like`."""
+        trials = rule.evidence.trials
+        # Later questions were kept because they missed, so they crowd round the early ones that mislead.
+        last = trials["record"][trials["early"]].max(initial=0) if not trials["early"].all() else math.inf
         for record in self._archive.records(self._due(rule)):
             question = replace(like, text=record.detail.question)
             probe = Probe(record.detail.scope, record.detail.domain, record.card)
-            others = [neighbour for neighbour in reader.neighbours(probe) if neighbour.id != record.id]
+            others = [near for near in reader.neighbours(probe) if record.id != near.id <= last]
             offer = best_offer(question, record.card, others, reader, self._archive, rule, record.id)
             if offer and not (vote := offer.vote).doubted and record.group not in rule.watch.doubted:
                 yield Trial(
@@ -44,7 +47,7 @@ class Retrials:
     def _due(self, rule: Rule) -> list[int]:
         trials = rule.evidence.trials
         early = trials["record"][trials["early"] & (trials["ruling"] == UNRULED)]
-        if rule.watch.changed_at or not len(trials) / 2 < len(early) < _MOST_RETRIED:
+        if rule.watch.changed_at or len(early) <= len(trials) / 2:
             return []
         self._turn = self._turn + _AT_ONCE if self._turn + 2 * _AT_ONCE <= len(early) else 0
         return list(map(int, early[self._turn : self._turn + _AT_ONCE]))

@@ -80,7 +80,7 @@ class SharedEvidence:
         try:
             return revision, Evidence.unpack(packed) if packed else Evidence()
         except (ValueError, TypeError, KeyError):
-            # Damaged evidence vouches for nothing, and is replaced by the next share.
+            # Evidence that cannot be read vouches for nothing, and is replaced by the next share.
             return revision, Evidence()
 
     def _adopt(self, domain: str, revision: int, evidence: Evidence) -> None:

@@ -37,7 +37,9 @@ class Clash(IntEnum):
     NONE = 0
     WORD = 1
     """A word stands for another, or something is added or left out. It may be a mere rewording."""
-    FACT = 2
+    DETAIL = 2
+    """Other words stand for a figure, name or negation: "blocked" for "not allowed", "free" for "$5"."""
+    FACT = 3
 
 
 class Sentence(NamedTuple):
@@ -110,6 +112,7 @@ def claims_of(answers: Sequence[str]) -> Claims:
 def clash(one: Claims, other: Claims) -> Clash:
     if _kinds_missing(one, other) & _kinds_missing(other, one):
         return Clash.FACT
+    worst = Clash.NONE
     swaps: set[frozenset[str]] = set()
     twins = other.sentences - one.sentences
     for sentence in one.sentences - other.sentences:
@@ -117,25 +120,32 @@ def clash(one: Claims, other: Claims) -> Clash:
             if len(sentence.words & twin.words) < _ALIGNED * max(len(sentence.words), len(twin.words), 1):
                 continue
             added, dropped = sentence.content - other.content, twin.content - one.content
-            if _reverses(sentence, twin) or _alters_fact(sentence, twin, added, dropped):
-                return Clash.FACT
+            worst = max(worst, _reversal(sentence, twin), _alteration(sentence, twin, added, dropped))
+            if worst is Clash.FACT:
+                return worst
             if added and dropped:
                 swaps.add(added | dropped)
     grown = not (one.numerals <= other.content and other.numerals <= one.content)
     grown |= len(one.content - other.content) > other.usual_news
-    return Clash.WORD if grown or 0 < len(swaps) < _SWAPS_OF_A_REWORDING else Clash.NONE
+    return max(worst, Clash.WORD) if grown or 0 < len(swaps) < _SWAPS_OF_A_REWORDING else worst
 
 
 def _kinds_missing(one: Claims, other: Claims) -> set[Kind]:
     return {kind for kind, text in one.settled if text not in other.content}
 
 
-def _reverses(sentence: Sentence, twin: Sentence) -> bool:
+def _reversal(sentence: Sentence, twin: Sentence) -> Clash:
     ours, theirs = sentence.content - twin.content, twin.content - sentence.content
     if any(opposites(word) & theirs for word in ours):
-        return True
-    return (sentence.negations - twin.negations) % 2 == 1 and len(ours) + len(theirs) <= 2
+        return Clash.FACT
+    if (sentence.negations - twin.negations) % 2 == 0 or len(ours) + len(theirs) > 2:
+        return Clash.NONE
+    return Clash.DETAIL if ours and theirs else Clash.FACT
 
 
-def _alters_fact(sentence: Sentence, twin: Sentence, added: frozenset[str], dropped: frozenset[str]) -> bool:
-    return any(text in added for _, text in sentence.facts) or any(text in dropped for _, text in twin.facts)
+def _alteration(sentence: Sentence, twin: Sentence, added: frozenset[str], dropped: frozenset[str]) -> Clash:
+    gains = any(text in added for _, text in sentence.facts)
+    loses = any(text in dropped for _, text in twin.facts)
+    if not (gains or loses):
+        return Clash.NONE
+    return Clash.DETAIL if gains != loses and added and dropped else Clash.FACT

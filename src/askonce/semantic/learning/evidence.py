@@ -23,7 +23,8 @@ _TRIAL = np.dtype([
     ("predicted", "f4"), ("audit", "i1"), ("early", "?"), ("doubted", "?"), ("established", "?"),
     ("novel", "?"), ("ruling", "i1"),
 ])  # fmt: skip
-_SIGHTING = np.dtype([_SIGNS, ("source", "i8")])
+_SIGHTING = np.dtype([_SIGNS, ("group", "i8"), ("source", "i8")])
+_LAYOUT = repr((_TRIAL.descr, _SIGHTING.descr))
 
 
 class Trial(NamedTuple):
@@ -55,6 +56,7 @@ class Sighting(NamedTuple):
     """A lookup that only the budget could keep from being served."""
 
     signs: Signs
+    group: int
     source: int
     """A hash of the entry that was served, or 0."""
 
@@ -98,8 +100,13 @@ class Evidence:
         ruling, differ = self.trials["ruling"], self.trials["group"] != self.trials["offered_group"]
         return np.asarray(np.where(ruling == UNRULED, differ, ruling == WRONG))
 
-    def watch(self, oldest: int = WINDOW) -> Watch:
-        return watch(self.trials[:oldest], self.wrong[:oldest], self.changed_at)
+    def watch(self) -> Watch:
+        return watch(self.trials, self.wrong, self.changed_at)
+
+    def _lasting_alarm(self) -> int:
+        """One that has had ample time to lapse, and has not."""
+        alarm = self.watch().changed_at
+        return alarm if np.count_nonzero(self.trials["record"] > alarm) > WINDOW // 4 else self.changed_at
 
     def including(self, found: Findings) -> "Evidence":
         trials = np.concatenate([self.trials, np.array(found.trials, _TRIAL)])
@@ -109,13 +116,12 @@ class Evidence:
         _assign(trials, "offered", "offered_group", found.moves)
         _assign(trials, "record", "ruling", found.rulings)
         leaving = _leaving(trials)
-        earlier = self.watch(leaving.max() + WINDOW // 4) if len(leaving) else self
         return replace(
             self,
             budget=found.budget or self.budget,
             label=found.label or self.label,
             counts=dict(found.counts + Counter(self.counts)),
-            changed_at=earlier.changed_at,
+            changed_at=self._lasting_alarm() if len(leaving) else self.changed_at,
             trials=np.delete(trials, leaving),
             sightings=np.concatenate([self.sightings, np.array(found.sightings, _SIGHTING)])[-WINDOW:],
             reports=np.append(self.reports, np.array(found.reports, np.int64))[-WINDOW:],
@@ -125,11 +131,15 @@ class Evidence:
         )
 
     def pack(self) -> bytes:
-        return msgspec.msgpack.encode(vars(self), enc_hook=lambda array: array.tobytes())
+        return msgspec.msgpack.encode(
+            vars(self) | {"layout": _LAYOUT}, enc_hook=lambda array: array.tobytes()
+        )
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Evidence":
         values: dict[str, Any] = msgspec.msgpack.decode(packed)
+        if values["layout"] != _LAYOUT:
+            raise ValueError("the evidence has other columns")
         blanks = vars(cls())
         for name, blank in blanks.items():
             if isinstance(blank, np.ndarray):

@@ -50,8 +50,7 @@ class Grouping:
         rivals = [p for group in nearby[:_MOST_RIVALS] if (p := self._profile(group, words))]
         answer = Profile([new], words)
         ranked = sorted(zip(answer.likeness(rivals), rivals, strict=True), key=lambda pair: -pair[0])
-        fitting = [rival for likeness, rival in ranked if groups.admits(rival, answer, likeness, bar)]
-        home = max(fitting[:2], key=lambda rival: rival.size > 2, default=None)
+        home = groups.home_of(answer, ranked, rivals[0], bar) if rivals else None
         for rival in dict.fromkeys([home or ranked[0][1], rivals[0]] if self._judge and rivals else []):
             ruling = self._ruling(new, rival.members[0])
             if ruling is not False:
@@ -73,7 +72,7 @@ class Grouping:
         home = Profile([added, *(known.members[: SAMPLE - 1] if known else ())], words)
         self._keep(home)
         for likeness, rival in sorted(zip(home.likeness(rivals), rivals, strict=True), key=lambda p: -p[0]):
-            alike = groups.belong_together(home, rival, likeness, bar) or (
+            alike = groups.belong_together(home, rival, likeness, bar, rewords) or (
                 groups.same_in_other_words(home, rival, likeness, bar, rewords)
             )
             if alike and self._ruling(added, rival.members[0]) is not False:

@@ -20,6 +20,10 @@ SAMPLE = 32
 _FEW = 3
 _MANY = 12
 _ONE_WORDING = 0.65
+_VERBATIM = 0.9
+_AS_ALIKE = 0.8
+_OWN_SHARE = 0.55
+"""Of a group's cohesion, what a newcomer must reach."""
 _MIXED = 1.4
 _SEGREGATED = 0.15
 _APART = 2.2
@@ -117,27 +121,41 @@ def _alike(one: Profile, other: Profile, likeness: float, needed: float, bar: fl
 
 def admits(group: Profile, answer: Profile, likeness: float, bar: float) -> bool:
     """Judged by the answers alone, or a likely question would vouch for its own answer."""
-    needed = min(max(bar * (1 + 0.8 / group.size), 0.55 * group.cohesion), 0.95)
+    needed = min(max(bar * (1 + 0.8 / group.size), _OWN_SHARE * group.cohesion), 0.95)
     return _alike(group, answer, likeness, needed, bar) and not clash(answer.claims, group.claims)
 
 
-def belong_together(one: Profile, other: Profile, likeness: float, bar: float) -> bool:
+def home_of(
+    answer: Profile, ranked: Sequence[tuple[float, Profile]], expected: Profile, bar: float
+) -> Profile | None:
+    """The group that an answer joins. `ranked` holds the candidates with their likeness, the most alike first."""
+    fitting = {group: likeness for likeness, group in ranked if admits(group, answer, likeness, bar)}
+    # If two groups fit about as well, they are one answer, and expecting either was no error.
+    if fitting and expected.size >= _FEW and fitting.get(expected, 0) >= _AS_ALIKE * max(fitting.values()):
+        return expected
+    return max(list(fitting)[:2], key=lambda group: group.size >= _FEW, default=None)
+
+
+def belong_together(one: Profile, other: Profile, likeness: float, bar: float, rewords: bool = False) -> bool:
     few, many = sorted((one, other), key=lambda profile: profile.size)
     if few.size < _FEW:
         return admits(many, few, likeness, bar)
-    if not (_alike(one, other, likeness, bar, bar) and _overlap_in_time(one, other)):
+    # A model that repeats two answers word for word is likelier to mean two things than to have two wordings.
+    cohesion = min(one.cohesion, other.cohesion)
+    needed = max(bar, _OWN_SHARE * cohesion) if cohesion > _VERBATIM and not rewords else bar
+    if not (_alike(one, other, likeness, needed, bar) and _overlap_in_time(one, other)):
         return False
     if separation(one, other) < _APART:
-        return clash(one.claims, other.claims) < Clash.FACT
+        return clash(one.claims, other.claims) < Clash.DETAIL
     # One answer may serve two kinds of question, but then the answers must show it by themselves.
-    return likeness >= 0.8 * min(one.cohesion, other.cohesion) and not clash(one.claims, other.claims)
+    return likeness >= _AS_ALIKE * cohesion and not clash(one.claims, other.claims)
 
 
 def same_in_other_words(one: Profile, other: Profile, likeness: float, bar: float, rewords: bool) -> bool:
     """If many questions mix thoroughly, little likeness will do; less still if the model rewords."""
     return (
         min(one.size, other.size) >= _MANY
-        and max(one.cohesion, other.cohesion) > _ONE_WORDING
+        and (likeness >= bar or max(one.cohesion, other.cohesion) > _ONE_WORDING)
         and likeness >= (0.45 if rewords else 0.65) * bar
         and _overlap_in_time(one, other)
         and separation(one, other) < _MIXED

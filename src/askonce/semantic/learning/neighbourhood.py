@@ -60,6 +60,7 @@ def vote(asked: Card, neighbours: Sequence[Neighbour], words: Likeness, watch: W
         rival=4 * max([0.0, *scores.values()]),
         margin=5 * min(similarity - rival, 0.3),
         odds=log(odds) / 2,
+        unseen=3 * words.unseen(asked.terms, [neighbours[place].card.terms for place in inside]),
     )
     doubted = group in watch.doubted or _refuted(group, neighbours)
     if watch.changed_at and not doubted:

@@ -14,9 +14,9 @@ Flags = NDArray[np.bool_]
 _SHRINKAGE = 0.5
 _MOST_VARIANCE = 2.0
 _STEPS = 64
-_TRUST_IN_MODEL = 3.0
+_TRUST_IN_MODEL = 8.0
 """The model's own estimate counts for this many observed errors."""
-_LEAST_MARGIN = 1.25
+_MARGIN = 1.25
 _WORST_CASE = 5.0
 """No single lookup is served at more than this many times the budget, however safe the others are."""
 
@@ -73,7 +73,7 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
     """Bound the wrong share for each cut, given the risks of recent lookups and of trials with outcomes.
 
     The model's estimate for the traffic below a cut is scaled by how the trials below that cut really went,
-    plus a standard deviation. `reported` is how many times the estimate users' reports alone come to.
+    and by a margin. `reported` is how many times the estimate users' reports alone come to.
     """
     if not len(traffic):
         return Ladder()
@@ -84,11 +84,11 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
     trials = np.searchsorted(tried[order], cuts, side="right")
     expected = np.cumsum(np.append(0, tried[order]))[trials]
     observed = np.cumsum(np.append(0, wrong[order]))[trials]
-    cautious = observed + _TRUST_IN_MODEL + np.sqrt(observed + _TRUST_IN_MODEL)
-    margin = np.maximum(cautious / (expected + _TRUST_IN_MODEL), max(_LEAST_MARGIN, reported))
+    surplus = (observed + _TRUST_IN_MODEL) / (expected + _TRUST_IN_MODEL)
+    margin = np.maximum(_MARGIN * np.maximum(surplus, 1), reported)
     # Errors may also strike where the model sees no risk to scale, and n trials never rule out one in n.
-    errors = estimate * trials + observed - expected + 0.5 * np.sqrt(observed)
-    seen = np.maximum(errors, 1) / np.maximum(trials, 1)
+    errors = estimate * trials + observed - expected
+    seen = (np.maximum(errors, 0) + 1) / np.maximum(trials, 1)
     bounds = np.maximum(margin * np.maximum(estimate, cuts / _WORST_CASE), seen)
     return Ladder(cuts, bounds)
 

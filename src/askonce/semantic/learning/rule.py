@@ -7,6 +7,7 @@ import numpy as np
 
 from askonce.semantic.learning.evidence import Evidence
 from askonce.semantic.learning.groups import bar_from
+from askonce.semantic.learning.reputation import Reputations
 from askonce.semantic.learning.risk import Ladder, ladder
 from askonce.semantic.learning.signs import FEWEST_TRIALS, NEARNESS, Risks, Signs
 from askonce.semantic.learning.terms import Frequencies, Likeness
@@ -48,13 +49,20 @@ class Rule:
             self._reach = float(np.quantile(signs[~wrong, NEARNESS], 0.02)) if not wrong.all() else np.inf
             nearest = np.argsort(signs[-_RECENT:, NEARNESS])[-min(len(signs), _RECENT) // 10 :]
             self.rewords = bool(wrong[-_RECENT:][nearest].mean() > _REWORDING)
-            traffic = self._risks(evidence.sightings["signs"].astype(float))
+            self._reputations = Reputations(
+                evidence.trials["offered_group"][sound], self._risks(signs), wrong
+            )
+            traffic = self._reputations.adjust_all(
+                evidence.sightings["group"], self._risks(evidence.sightings["signs"].astype(float))
+            )
             eligible = evidence.trials["eligible"][sound]
             reported = self.reported / (1 + float(traffic[sources != 0].sum()))
-            self.ladder = ladder(traffic[-_RECENT:], self._risks(signs[eligible]), wrong[eligible], reported)
+            self.ladder = ladder(
+                traffic[-_RECENT:], self._reputations.tried[eligible], wrong[eligible], reported
+            )
 
-    def risk(self, signs: Signs) -> float:
-        return self._risks.of(signs) if self._risks else 1.0
+    def risk(self, group: int, signs: Signs) -> float:
+        return self._reputations.adjust(group, self._risks.of(signs)) if self._risks else 1.0
 
     def limit(self, budget: float) -> float:
         if budget not in self._limits:

@@ -28,10 +28,15 @@ class Signs(NamedTuple):
     """The cross-encoder's."""
     twin: float = 0.0
     """A member has the very same content words."""
+    unseen: float = 0.0
+    """How much of the question's wording no member has."""
 
 
-NEARNESS = Signs._fields.index("nearness")
+NEARNESS, UNSEEN = map(Signs._fields.index, ("nearness", "unseen"))
 _RIVAL, OBJECTED, _TWIN = map(Signs._fields.index, ("rival", "objected", "twin"))
+_LONELINESS = Signs._fields.index("loneliness")
+_LONELY = 0.25
+"""Up to eight members."""
 _CONFLICT = slice(_RIVAL, OBJECTED)
 
 
@@ -40,7 +45,7 @@ def _passing_twins(signs: Reals) -> Flags:
 
 
 class Risks:
-    """Twins get a model of their own: for them it matters whether anything disagrees, not how much agrees."""
+    """A twin in a small group has a model of its own: what matters is whether anything disagrees."""
 
     def __init__(self, signs: Reals, wrong: Flags) -> None:
         twins = _passing_twins(signs)
@@ -49,12 +54,12 @@ class Risks:
 
     def of(self, signs: Signs) -> float:
         risk = self._all.risk(signs)
-        if self._twins is not None and signs.twin > signs.objected:
+        if self._twins is not None and signs.twin > signs.objected and signs.loneliness >= _LONELY:
             return min(risk, self._twins.risk(tuple(signs)[_CONFLICT]))
         return risk
 
     def __call__(self, signs: Reals) -> Reals:
-        risks, twins = self._all.risks(signs), _passing_twins(signs)
+        risks, twins = self._all.risks(signs), _passing_twins(signs) & (signs[:, _LONELINESS] >= _LONELY)
         if self._twins is not None and twins.any():
             risks[twins] = np.minimum(risks[twins], self._twins.risks(signs[twins, _CONFLICT]))
         return risks

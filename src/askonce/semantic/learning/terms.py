@@ -87,3 +87,10 @@ class Likeness:
         rows = np.zeros((len(bags), columns[-1] + 1), np.float32)
         rows[owners, (columns * shared)[last]] = weights
         return product(rows[:, 1:], rows[:, 1:].T)
+
+    def unseen(self, bag: bytes, others: list[bytes]) -> float:
+        """The share of a bag's weight that lies on terms which none of the others has."""
+        terms, elsewhere = np.frombuffer(bag, np.uint16), np.zeros(BUCKETS, bool)
+        elsewhere[np.frombuffer(b"".join(others), np.uint16)] = True
+        weights = self._weights[terms] ** 2
+        return 1 - float(weights @ elsewhere[terms] / weights.sum())

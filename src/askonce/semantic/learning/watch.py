@@ -5,7 +5,8 @@ out to be none.
 """
 
 from collections.abc import Mapping
-from math import exp
+from dataclasses import dataclass, field
+from math import exp, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +14,21 @@ from numpy.typing import NDArray
 
 from askonce.semantic.learning.records import Ids
 from askonce.semantic.learning.risk import Flags, Reals
-from askonce.semantic.learning.signs import OBJECTED
+from askonce.semantic.learning.signs import OBJECTED, UNSEEN, Signs
 
 _ERROR_ODDS = 8.0
-TELLING_RISK = 0.35
+_TELLING_RISK = 0.35
+_MOSTLY_SEEN = 1.0
 _SURE_RISK = 0.04
 _CHANGED = (0.8, 0.15, 0.05)
 """How often an offer of a changed answer is upset, merely wrong, and right."""
 _SOME_CHANGED = 0.2
 _RAREST_UPSET = 0.003
 _UPSET_MEMORY = 400
-_FAILURES_OF_THE_OUTDATED = 4
+_BEYOND_CHANCE = 0.01
 _PROOF = 3
 _PROBATION = 60
-_SLIPS = 3
+_SLIPS = 5
 
 
 class _Levels(NamedTuple):
@@ -52,6 +54,10 @@ class Watch(NamedTuple):
     """Groups that were upset by a new answer or a sure offer that failed, and have not been right since."""
     outdated: Mapping[int, int] = {}
     """Groups whose questions keep getting other answers, each with the record at which that began."""
+    most_unseen: float = _MOSTLY_SEEN
+
+    def would_show_change(self, signs: Signs, risk: float) -> bool:
+        return risk <= _TELLING_RISK and not signs.objected and signs.unseen <= self.most_unseen
 
     @property
     def proven(self) -> bool:
@@ -61,9 +67,12 @@ class Watch(NamedTuple):
 
 def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
     """`earlier` is the last alarm in trials that may have left the window."""
-    upsets = wrong & trials["novel"] & trials["established"]
-    # A new answer to a question that was unlike the others is a new topic, not a change.
-    familiar = (trials["predicted"] <= TELLING_RISK) & (trials["signs"][:, OBJECTED] == 0)
+    unseen = trials["signs"][:, UNSEEN]
+    most_unseen = max(float(np.quantile(np.append(unseen[~wrong], 0), 0.75)), _MOSTLY_SEEN)
+    # Another answer to a question that is unlike the group's own shows a new topic, not a change.
+    usual = (trials["signs"][:, OBJECTED] == 0) & (unseen <= most_unseen)
+    upsets = wrong & usual & trials["novel"] & trials["established"]
+    familiar = usual & (trials["predicted"] <= _TELLING_RISK)
     # Once a group is in doubt, its further errors say nothing about what is being served.
     telling = familiar & ~trials["doubted"]
     records, failed = trials["record"][telling], wrong[telling]
@@ -77,7 +86,8 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
         max(errors.suspicion, sweeping.suspicion, partial.suspicion),
         errors.alarmed,
         max(errors.changed_at, sweeping.changed_at, partial.changed_at, earlier),
-        *_upset_groups(trials, wrong, upsets),
+        *_upset_groups(trials, wrong, upsets, usual),
+        most_unseen,
     )
     # After an alarm nearly every lookup is a trial, so a false one soon shows.
     after = upsets[familiar & (trials["record"] > seen.changed_at)][:_PROBATION]
@@ -88,8 +98,8 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
 def _change_ratios(risks: Reals, wrong: Flags, upsets: Flags) -> Reals:
     """How much likelier each outcome is if the offered answer has changed."""
     # In some traffic new answers are usual, so what to expect comes from the trials just before.
-    usual = risks * (_recent_sums(upsets) + 1) / (_recent_sums(risks) + 4)
-    upset = np.clip(usual, _RAREST_UPSET, 0.5)
+    lately = risks * (_recent_sums(upsets) + 1) / (_recent_sums(risks) + 4)
+    upset = np.clip(lately, _RAREST_UPSET, 0.5)
     unchanged = upset, np.maximum(risks - upset, risks / 4), 1 - risks
     outcomes = [upsets, wrong, ~wrong]
     return np.asarray(np.select(outcomes, _CHANGED) / np.select(outcomes, unchanged))
@@ -112,21 +122,36 @@ def _cusum(ratios: Reals, records: Ids, levels: _Levels) -> Watch:
     return Watch(min(exp(total - levels.wary), 1.0) if total else 0.0, alarmed, changed_at)
 
 
+@dataclass
+class _Failures:
+    """Of one group's offers, since it was upset."""
+
+    since: int
+    risks: list[float] = field(default_factory=list)
+    novel: int = 0
+
+    @property
+    def outdate_it(self) -> bool:
+        """An answer that was around before may be another wording, and the first failure a fluke."""
+        return self.novel >= 2 and len(self.risks) > 3 and prod(self.risks[1:]) < _BEYOND_CHANCE
+
+
 def _upset_groups(
-    trials: NDArray[np.void], wrong: Flags, upsets: Flags
+    trials: NDArray[np.void], wrong: Flags, upsets: Flags, usual: Flags
 ) -> tuple[frozenset[int], dict[int, int]]:
     concerned = np.isin(trials["offered_group"], trials["offered_group"][upsets])
-    columns = trials["record"], trials["offered_group"], wrong, upsets, trials["signs"][:, OBJECTED] == 0
-    failures: dict[int, list[int]] = {}
+    columns = trials["record"], trials["offered_group"], trials["predicted"], trials["novel"]
+    failures: dict[int, _Failures] = {}
     outdated: dict[int, int] = {}
-    for record, group, failed, upset, like_its_questions in zip(
-        *(column[concerned].tolist() for column in columns), strict=True
+    for record, group, risk, novel, failed, upset, like_its_own in zip(
+        *(column[concerned].tolist() for column in (*columns, wrong, upsets, usual)), strict=True
     ):
         if not failed:
             failures.pop(group, None)
         elif upset or group in failures:
-            since = failures.setdefault(group, [])
-            since += [record] * like_its_questions
-            if len(since) == _FAILURES_OF_THE_OUTDATED:
-                outdated[group] = since[0]
+            run = failures.setdefault(group, _Failures(record))
+            run.risks += [risk] * like_its_own
+            run.novel += novel
+            if run.outdate_it:
+                outdated[group] = run.since
     return frozenset(failures), outdated
