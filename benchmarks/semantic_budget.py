@@ -24,7 +24,10 @@ from benchmarks.semantic_faq import Faq, Folder, Written
 
 TRAFFIC = {
     "steady": "each intent keeps its answer",
-    "scopes": "spread over 8 scopes, each with answers of its own",
+    "documents": "each pair of intents has a scope of its own, as retrieval would give them",
+    "tenants": "spread over 8 scopes, each with all intents and answers of its own",
+    "new-topics": "a quarter of the intents are first asked half-way",
+    "noisy": "one answer in 25 is that of a random intent",
     "unique": "no answer is reusable: each holds its own reference",
     "unrelated": "no answer is reusable: each is that of a random intent",
     "mixed": "a quarter of the intents have no reusable answer",
@@ -58,14 +61,17 @@ class Remembering:
 
 def traffic(faq: Faq, kind: str, rng: random.Random) -> Iterator[Request]:
     intents = sorted({intent for _, intent in faq.questions})
-    for number, (question, intent) in enumerate(faq.questions):
+    asked = _with_late(faq.questions, set(intents[::4]), rng) if kind == "new-topics" else faq.questions
+    for number, (question, intent) in enumerate(asked):
         late, place, scope, reference = 2 * number >= len(faq.questions), intents.index(intent), 0, None
-        if kind == "scopes":
+        if kind == "documents":
+            scope = place // 2
+        elif kind == "tenants":
             scope = rng.randrange(8)
             intent = intents[place - scope]
         elif kind == "unique" or (kind == "mixed" and place % 4 == 0):
             reference = 10_000 + number
-        elif kind == "unrelated":
+        elif kind == "unrelated" or (kind == "noisy" and rng.random() < 0.04):
             intent = rng.choice(intents)
         elif kind == "swapped" and late:
             intent = intents[place - 1]
@@ -73,6 +79,12 @@ def traffic(faq: Faq, kind: str, rng: random.Random) -> Iterator[Request]:
             reference = 100 + place + 500 * (late and (kind == "revised" or place % 6 == 0))
         answer = faq.answer(intent) + (f" (#{reference})" if reference else "")
         yield Request(str(scope), question, (scope, intent, reference), answer)
+
+
+def _with_late(questions: list[tuple[str, str]], late: set[str], rng: random.Random) -> list[tuple[str, str]]:
+    first = set([pair for pair in questions if pair[1] not in late][: len(questions) // 2])
+    rest = [pair for pair in questions if pair not in first]
+    return [pair for pair in questions if pair in first] + rng.sample(rest, len(rest))
 
 
 def replay(tier: SemanticTier, requests: Iterator[Request]) -> tuple[int, int, int]:

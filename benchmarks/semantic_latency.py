@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -106,25 +107,25 @@ def main() -> None:
     parser.add_argument("--encoder", default="english")
     arguments = parser.parse_args()
     faq = Written("rail", random.Random(0), draws=8000)
-    questions = [text for text, _ in faq.questions]
+    unasked = (text for text, _ in faq.questions)
     print("| Entries | p50, p99 in ms | The same while learning | Bytes an entry | Indexed in, s |")
     print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as name, help_desk(faq) as model:
         flags = "--upstream", f"http://127.0.0.1:{model.server_port}", "--ttl", 86400, "--semantic", "on"
         toml = f"[semantic]\nencoder = '{arguments.encoder}'\nmax_entries = {2 * max(arguments.entries)}"
         with askonce(Path(name), *flags, toml=toml) as gateway:
-            list(ask(gateway, questions[:_LEARNED]))
+            list(ask(gateway, list(islice(unasked, _LEARNED))))
             wait_until_idle(gateway)
         least = 0.0
-        for place, entries in enumerate([0, *sorted(arguments.entries)]):
+        for entries in [0, *sorted(arguments.entries)]:
             fill(Path(name, "data"), entries)
             began = time.perf_counter()
             with askonce(Path(name), *flags, toml=toml) as gateway:
                 wait_until_idle(gateway)
                 indexing = time.perf_counter() - began
-                start = _LEARNED + 2 * place * _TIMED
-                alone = hit_times(gateway, questions[start : start + _TIMED], _LEARNING_SECONDS)
-                crowded = hit_times(gateway, questions[start + _TIMED : start + 2 * _TIMED], 0)
+                warming, first, second = (list(islice(unasked, _TIMED)) for _ in range(3))
+                list(ask(gateway, warming))
+                alone, crowded = hit_times(gateway, first, _LEARNING_SECONDS), hit_times(gateway, second, 0)
                 resident = gateway.resident_mb()
             least = least or resident
             each = f"{(resident - least) * MEGABYTE / entries:.0f}" if entries else ""

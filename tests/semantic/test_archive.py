@@ -6,7 +6,7 @@ import pytest
 from askonce.core.errors import SettingsError
 from askonce.semantic.archive.base import Guarded
 from askonce.semantic.archive.vectors import SCANNED, Vectors
-from askonce.semantic.learning.records import Detail, Record, card_of
+from askonce.semantic.learning.records import Detail, Neighbour, Record, card_of
 from askonce.semantic.learning.terms import terms_of
 from askonce.semantic.opening import open_archive
 
@@ -35,11 +35,15 @@ def test_what_one_process_adds_moves_or_removes_another_sees(two):
     one, other = two
     assert other.nearest("s", card(0).vector, 5) == []
     ids = [add(one, seed, group=2**62 - 1) for seed in range(6)]
-    assert other.nearest("s", card(3).vector, 2)[0] == (ids[3], 2**62 - 1, card(3))
+    assert other.nearest("s", card(3).vector, 2)[0] == Neighbour(ids[3], 2**62 - 1, card(3))
+    assert {near.group for archive in two for near in archive.nearest("s", card(0).vector, 9)} == {2**62 - 1}
     one.regroup(ids[:2], 7)
+    other.tidy(0)
+    assert [archive.nearest("s", card(0).vector, 1)[0].group for archive in two] == [7, 7]
     assert [record.id for record in other.members(7, 5)] == [ids[1], ids[0]]
     assert other.guarded(ids[4]) == [Guarded(ids[5], "k5", "epoch", {"all": 5})]
     one.remove(other.keyed("k3"), erasing=True)
+    other.tidy(0)
     assert {neighbour.id for neighbour in other.nearest("s", card(3).vector, 9)} == set(ids) - {ids[3]}
     assert [record.detail.question for record in other.records(ids[4:1:-1])] == ["q4", "q2"]
     assert (other.size(), other.pulse().erasures, other.keyed("k3")) == (5, 1, [])

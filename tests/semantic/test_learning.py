@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 
 from askonce.semantic.learning import groups
-from askonce.semantic.learning.claims import claims_of, clash
-from askonce.semantic.learning.evidence import Evidence, Findings, Trial
+from askonce.semantic.learning.claims import Clash, claims_of, clash
 from askonce.semantic.learning.records import Detail, Record, card_of
+from askonce.semantic.learning.reputation import Reputations
 from askonce.semantic.learning.risk import fit, ladder
-from askonce.semantic.learning.signs import Signs
-from askonce.semantic.learning.terms import Frequencies, terms_of
+from askonce.semantic.learning.terms import Frequencies, Likeness, terms_of
 
 FILLER = " Open the app, go to your account page and follow the steps that are shown there."
 
@@ -81,7 +80,7 @@ def test_two_wordings_merge_only_if_nothing_foretells_which_a_question_gets(topi
     one = profile("Reserve a rack and your bicycle travels free in the rear coach.", 1, range(10, 30, 2))
     other = profile("Nothing is charged for a bicycle, provided that you reserve its rack.", topic, ids)
     [likeness] = one.likeness([other])
-    assert groups.belong_together(one, other, likeness, 0.3) is together
+    assert groups.belong_together(one, other, likeness, 0.3, True) is together
     assert groups.should_part(one, other, 0.3) is (topic == 2)
 
 
@@ -106,8 +105,54 @@ def test_few_trials_vouch_for_no_small_budget():
     assert ladder(risks, risks, wrong).limit(0.01) == 0 < ladder(risks, risks, wrong).limit(0.05)
 
 
-def test_an_alarm_lapses_if_its_groups_turn_out_to_be_one():
-    trials = [Trial(Signs(*[0] * 7), id, 1 + (id > 50), 1, 1, True, predicted=0.01) for id in range(2, 56)]
-    evidence = Evidence.unpack(Evidence().including(Findings(trials=trials)).pack())
-    assert evidence.watch()[1:3] == (True, 55)
-    assert evidence.including(Findings(moves=dict.fromkeys(range(51, 56), 1))).watch()[:3] == (0, False, 0)
+def test_two_answers_repeated_word_for_word_stay_apart_unless_the_model_rewords():
+    one = profile("Cash withdrawals abroad use the network rate plus our markup.", 1, range(10, 16, 2))
+    other = profile("Card payments abroad use the interbank rate of that moment.", 1, range(11, 17, 2))
+    [likeness] = one.likeness([other])
+    assert not groups.belong_together(one, other, likeness, 0.3, rewords=False)
+    assert groups.belong_together(one, other, likeness, 0.3, rewords=True)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "found"),
+    [
+        (
+            "If it is still blocked, tell us in chat.",
+            "If it is still not allowed, tell us in chat.",
+            Clash.DETAIL,
+        ),
+        (
+            "If it is still allowed, tell us in chat.",
+            "If it is still not allowed, tell us in chat.",
+            Clash.FACT,
+        ),
+        ("We pay it back to your card in 2 days.", "We pay it back to your card in 3 days.", Clash.FACT),
+    ],
+)
+def test_only_many_mixed_questions_overrule_a_reworded_detail_and_none_a_fact(one, other, found):
+    assert clash(claims_of([one + FILLER]), claims_of([other + FILLER])) is found
+    for size in 5, 24:
+        ours = profile(one + FILLER, 1, range(10, 10 + 2 * size, 2))
+        theirs = profile(other + FILLER, 1, range(11, 11 + 2 * size, 2))
+        pair = ours, theirs, ours.likeness([theirs])[0], 0.3, True
+        merged = groups.belong_together(*pair) or groups.same_in_other_words(*pair)
+        assert merged is (found is Clash.DETAIL and size > 5)
+
+
+def test_a_group_that_errs_gets_a_higher_risk_but_no_trial_speaks_for_itself():
+    offered, risks = np.repeat([1, 2, 3], 20), np.full(60, 0.02)
+    wrong = np.isin(np.arange(60), [0, 1, 2, 20])
+    known = Reputations(offered, risks, wrong)
+    assert known.adjust(1, 0.01) > known.adjust(2, 0.01) > known.adjust(9, 0.01) > known.adjust(3, 0.01)
+    assert known.adjust(9, 0.01) == pytest.approx(0.01)
+    assert known.tried[20] == pytest.approx(known.tried[40])
+
+
+def test_likeness_among_many_is_their_cosine():
+    rng, words = np.random.default_rng(0), Frequencies()
+    bags = [terms_of(" ".join(map(str, rng.integers(60, size=rng.integers(1, 12))))) for _ in range(65)]
+    for bag in bags:
+        words.count(bag)
+    _, rows = words.unit_rows(bags)
+    found, apart = Likeness(words).among([bag.tobytes() for bag in bags]), ~np.eye(65, dtype=bool)
+    assert found[apart] == pytest.approx((rows @ rows.T)[apart], abs=1e-5)

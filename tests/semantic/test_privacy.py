@@ -63,6 +63,12 @@ async def test_a_gateway_without_the_tier_erases_what_it_once_learned(archive, s
     await until(lambda: not any(b"Is this one erased?" in path.read_bytes() for path in files))
 
 
+async def test_it_also_ends_what_is_too_old(archive, store, start):
+    gateway = await start("semantic.max_age = 0.001", **store)
+    await erasure.sweep_without_tier(gateway.gateway.assembly)
+    assert questions_in(archive) == []
+
+
 async def test_so_does_the_library(archive, store, tmp_path):
     config = tmp_path / "library.toml"
     config.write_text("store.erase_seconds = 0.4")

@@ -88,8 +88,37 @@ def test_when_answers_change_the_old_ones_stop_and_the_new_ones_take_over(open_d
     old = {guarded.key for guarded in desk.tier.guarded(0)}
     later = [desk.ask(answer=lambda q: f"{answer_to(q)} This costs 7 pounds now.") for _ in range(150)]
     stale = [bool(lookup.keys) and lookup.keys[0] in old for lookup in later]
-    assert not any(stale[30:])
+    assert sum(stale) <= 5
+    assert not any(stale[6:])
+    assert len(old & {guarded.key for guarded in desk.tier.guarded(0)}) < len(old) / 2
     assert sum(bool(lookup.keys) for lookup in later[30:]) > 20
+
+
+def test_checks_made_while_nothing_is_served_do_not_count_as_wrong_hits(open_desk):
+    desk = open_desk(error_budget=0.05)
+    desk.until_served(30)
+    for _ in range(30):
+        desk.ask(answer=lambda q: f"{answer_to(q)} This costs 7 pounds now.")
+    assert sum(pair.wrong for pair in desk.tier.audited_pairs()) > desk.standing.recent_audits_wrong <= 1
+
+
+def test_a_topic_that_has_lost_its_group_gets_no_other_answer(open_desk):
+    desk = open_desk()
+    desk.until_served(12)
+    desk.tier.erase(
+        [one.id for one in desk.tier.guarded(0) if intent_of(one.key.partition("/")[2]) == "food"]
+    )
+    desk.tier.settle()
+    about_food = [text for text, intent in desk.asked if intent == "food"]
+    assert len(about_food) > 50
+    assert not any(desk.tier.look(Question(scope="s", text=text), False).keys for text in about_food)
+
+
+def test_what_another_worker_has_just_erased_is_not_offered(open_desk):
+    desk, other = open_desk(), open_desk()
+    question = desk.until_served(5).question
+    other.tier.erase([one.id for one in other.tier.guarded(0)])
+    assert desk.tier.look(question).offer is None
 
 
 def test_failing_audits_tighten_and_then_stop_it(open_desk):
@@ -243,6 +272,7 @@ def test_a_near_duplicate_frame_is_served_under_the_same_prompt_only(open_desk):
         tier.settle()
     assert lookup.keys
     assert number > 5
+    assert not lookup.question.image, "a lookup that waits to be learned must not hold the picture"
     assert look(filmed(altered, rng)).reason is Reason.NO_NEIGHBOUR
     assert look(filmed(original, rng), "Which shop is it?").reason is Reason.NO_NEIGHBOUR
     assert look(filmed(original, rng), images=False).reason is Reason.ABSENT

@@ -13,6 +13,7 @@ log = logging.getLogger("askonce")
 
 Job = Callable[[], object]
 _MOST_WAITING = 5000
+_BYTES_OF_ONE_SIZE = 32 * 2**20
 _ROUTINE_SECONDS = 0.25
 _QUIET_SECONDS = 60.0
 
@@ -39,9 +40,12 @@ class Background:
     def urgent(self) -> int:
         return len(self._urgent)
 
-    def add(self, job: Job, urgent: bool = False, wake: bool = True) -> None:
-        """Never waits: a full queue drops an ordinary job. Without `wake`, it waits for the next routine."""
-        if not urgent and len(self._ordinary) >= _MOST_WAITING:
+    def add(self, job: Job, urgent: bool = False, wake: bool = True, size: int = 0) -> None:
+        """Never waits: a full queue drops an ordinary job. Without `wake`, it waits for the next routine.
+
+        The larger the bytes that a job holds, the shorter the queue that is full for it.
+        """
+        if not urgent and len(self._ordinary) >= min(_MOST_WAITING, _BYTES_OF_ONE_SIZE / (size + 1)):
             self.dropped += 1
             return
         (self._urgent if urgent else self._ordinary).append(job)

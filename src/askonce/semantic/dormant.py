@@ -37,6 +37,11 @@ class Dormant:
                 self._erase([member.id for member in members])
         self._erase(ids)
 
+    def expire(self) -> None:
+        born_before = time.time() - self._settings.max_age
+        while surplus := self._archive.surplus(self._settings.max_entries, born_before):
+            self._erase(surplus)
+
     def close(self) -> None:
         try:
             self._archive.tidy(time.time())

@@ -48,6 +48,7 @@ async def sweep_without_tier(assembly: Assembly) -> None:
     async with _opened(assembly) as archive:
         if archive is not None:
             await sweep(assembly.engine, archive)
+            await assembly.runtime.offload(archive.expire)
 
 
 async def withdraw(assembly: Assembly, key: str) -> None:

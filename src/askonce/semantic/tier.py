@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from askonce.core.outcome import Reason
 from askonce.semantic.archive.base import BATCH, Archive, Guarded
 from askonce.semantic.background import Background
@@ -64,6 +66,9 @@ class SemanticTier:
             if probe is None:
                 lookup.reason = Reason.UNREADABLE
                 return lookup
+            if question.image is not None:
+                # The lookup may wait long to be learned, and the probe has all that is needed of the image.
+                lookup.question = replace(question, image=b"")
             behind = self._background.urgent > _MOST_UNJUDGED_AUDITS
             lookup.reason = self._decider.decide(
                 lookup, probe, reader, self._shared.rule(probe.domain), behind
@@ -82,7 +87,8 @@ class SemanticTier:
     def learn(self, lookup: Lookup, answer: Answer) -> None:
         """The model answered, and the answer is stored. Returns at once."""
         if lookup.probe and answer.text.strip():
-            self._background.add(partial(self._learn, lookup, answer), urgent=bool(lookup.audit))
+            size = len(answer.text) + len(answer.whole) + len(lookup.probe.frame)
+            self._background.add(partial(self._learn, lookup, answer), urgent=bool(lookup.audit), size=size)
 
     def feedback(self, key: str, wrong: bool) -> None:
         """A user's verdict on an answer from this entry. Returns at once."""

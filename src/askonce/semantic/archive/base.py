@@ -55,7 +55,10 @@ class Archive(Protocol):
     def pulse(self) -> Pulse: ...
 
     def nearest(self, scope: str, vector: bytes, count: int) -> list[Neighbour]:
-        """The nearest first, of this scope alone: other scopes can neither appear nor crowd it out."""
+        """The nearest first, of this scope alone: other scopes can neither appear nor crowd it out.
+
+        What another process has removed or regrouped may show as it was until the next `tidy`.
+        """
 
     def records(self, ids: Sequence[int]) -> list[Record]:
         """In the order asked for, without those that are gone."""

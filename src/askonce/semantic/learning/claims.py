@@ -136,9 +136,10 @@ def _kinds_missing(one: Claims, other: Claims) -> set[Kind]:
 
 def _reversal(sentence: Sentence, twin: Sentence) -> Clash:
     ours, theirs = sentence.content - twin.content, twin.content - sentence.content
+    negated = (sentence.negations - twin.negations) % 2 == 1
     if any(opposites(word) & theirs for word in ours):
-        return Clash.FACT
-    if (sentence.negations - twin.negations) % 2 == 0 or len(ours) + len(theirs) > 2:
+        return Clash.DETAIL if negated else Clash.FACT
+    if not negated or len(ours) + len(theirs) > 2:
         return Clash.NONE
     return Clash.DETAIL if ours and theirs else Clash.FACT
 

@@ -128,7 +128,7 @@ def admits(group: Profile, answer: Profile, likeness: float, bar: float) -> bool
 def home_of(
     answer: Profile, ranked: Sequence[tuple[float, Profile]], expected: Profile, bar: float
 ) -> Profile | None:
-    """The group that an answer joins. `ranked` holds the candidates with their likeness, the most alike first."""
+    """The group that an answer joins. `ranked` has each candidate with its likeness, the highest first."""
     fitting = {group: likeness for likeness, group in ranked if admits(group, answer, likeness, bar)}
     # If two groups fit about as well, they are one answer, and expecting either was no error.
     if fitting and expected.size >= _FEW and fitting.get(expected, 0) >= _AS_ALIKE * max(fitting.values()):
@@ -136,7 +136,7 @@ def home_of(
     return max(list(fitting)[:2], key=lambda group: group.size >= _FEW, default=None)
 
 
-def belong_together(one: Profile, other: Profile, likeness: float, bar: float, rewords: bool = False) -> bool:
+def belong_together(one: Profile, other: Profile, likeness: float, bar: float, rewords: bool) -> bool:
     few, many = sorted((one, other), key=lambda profile: profile.size)
     if few.size < _FEW:
         return admits(many, few, likeness, bar)

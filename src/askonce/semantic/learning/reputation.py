@@ -9,7 +9,8 @@ from askonce.semantic.learning.risk import Flags, Reals
 
 R = TypeVar("R", float, Reals)
 
-_PRIOR_ERRORS = 2.0
+_LOW_RISK = 0.1
+_LEAST_PRIOR_ERRORS = 0.5
 
 
 class Reputations:
@@ -17,11 +18,18 @@ class Reputations:
 
     def __init__(self, groups: Ids, risks: Reals, wrong: Flags) -> None:
         known, places = np.unique(groups, return_inverse=True)
-        observed, expected = (np.bincount(places, values) + _PRIOR_ERRORS for values in (wrong, risks))
+        # Hits are of low risk, so errors at low risk say most about them.
+        weights = _LOW_RISK / (_LOW_RISK + risks)
+        errors, chances = weights * wrong, weights * risks
+        observed, expected = np.bincount(places, errors), np.bincount(places, chances)
+        # If the groups differ no more than chance would have it, a clean record is mere luck.
+        spread = np.sum((observed - expected) ** 2) - np.sum(weights * chances * (1 - risks))
+        prior = max(np.sum(expected**2) / max(spread, 1e-9), _LEAST_PRIOR_ERRORS)
+        observed, expected = observed + prior, expected + prior
         self._factors: dict[int, float] = dict(
             zip(known.tolist(), (observed / expected).tolist(), strict=True)
         )
-        self.tried = _scaled(risks, (observed[places] - wrong) / (expected[places] - risks))
+        self.tried = _scaled(risks, (observed[places] - errors) / (expected[places] - chances))
         """The trials' own risks, each as it would be without its outcome."""
 
     def adjust(self, group: int, risk: float) -> float:

@@ -16,7 +16,7 @@ _MOST_VARIANCE = 2.0
 _STEPS = 64
 _TRUST_IN_MODEL = 8.0
 """The model's own estimate counts for this many observed errors."""
-_MARGIN = 1.25
+_MARGIN = 1.35
 _WORST_CASE = 5.0
 """No single lookup is served at more than this many times the budget, however safe the others are."""
 
@@ -79,7 +79,8 @@ def ladder(traffic: Reals, tried: Reals, wrong: Flags, reported: float = 0.0) ->
         return Ladder()
     traffic, order = np.sort(traffic), np.argsort(tried)
     ends = np.unique(np.linspace(0, len(traffic) - 1, _STEPS).astype(int))
-    cuts = traffic[ends] * (1 + 1e-6)
+    # With some room, or where all risks are nearly equal, chance would put half of them over the cut.
+    cuts = traffic[ends] * 1.02
     estimate = np.cumsum(traffic)[ends] / (ends + 1)
     trials = np.searchsorted(tried[order], cuts, side="right")
     expected = np.cumsum(np.append(0, tried[order]))[trials]

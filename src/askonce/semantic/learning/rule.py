@@ -18,6 +18,8 @@ _RECENT = 1500
 _SHORTEST_RUN = 5
 _REWORDING = 0.12
 _FEWEST_REPORTS = 3
+_DECISIVE_LEAD = 1.6
+_MANY_ERRORS = 40
 _NOTABLE = 0.1
 
 
@@ -42,6 +44,7 @@ class Rule:
             # An entry cannot have been wrong more often than it was served.
             self.reported = (Counter(evidence.reports.tolist()) & Counter(sources.tolist())).total()
         sound = ~evidence.trials["doubted"]
+        self._seasoned = bool(evidence.wrong[sound & evidence.trials["eligible"]].sum() >= _MANY_ERRORS)
         if sound.sum() >= FEWEST_TRIALS:
             signs, wrong = evidence.trials["signs"][sound].astype(float), evidence.wrong[sound]
             self._risks = Risks(signs, wrong)
@@ -70,7 +73,9 @@ class Rule:
         return self._limits[budget]
 
     def allows(self, signs: Signs, risk: float, budget: float) -> bool:
-        return risk <= self.limit(budget) and signs.nearness >= self._reach
+        # Until it has seen many errors, the model cannot know that a close vote is a guess.
+        decided = self._seasoned or bool(signs.twin) or signs.lead - signs.rival >= _DECISIVE_LEAD
+        return decided and risk <= self.limit(budget) and signs.nearness >= self._reach
 
     def stopped(self, budget: float) -> bool:
         return self.watch.alarmed or self.reported >= max(_FEWEST_REPORTS, budget * self.served)
