@@ -41,6 +41,10 @@ def test_a_new_topic_is_no_change():
         assert after(*[upset(group, signs=signs) for group in range(9)]).watch()[:4] == (0, False, 0, set())
 
 
+def test_a_failed_audit_counts_however_unusual_its_question():
+    assert after(upset(signs=PLAIN._replace(unseen=2.5), audit=Audit.SAMPLE)).watch().suspicion == 1
+
+
 def test_only_new_answers_outdate_a_group():
     changed = after(*[upset()] * 4)
     assert changed.watch().outdated == {1: changed.trials["record"][-4]}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from askonce.semantic.learning.records import Ids
 from askonce.semantic.learning.risk import Flags, Reals
 from askonce.semantic.learning.signs import OBJECTED, UNSEEN, Signs
+from askonce.semantic.lookup import Audit
 
 _ERROR_ODDS = 8.0
 _TELLING_RISK = 0.35
@@ -69,8 +70,10 @@ def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
     """`earlier` is the last alarm in trials that may have left the window."""
     unseen = trials["signs"][:, UNSEEN]
     most_unseen = max(float(np.quantile(np.append(unseen[~wrong], 0), 0.75)), _MOSTLY_SEEN)
-    # Another answer to a question that is unlike the group's own shows a new topic, not a change.
+    # Another answer to a question that is unlike the group's own shows a new topic, not a change;
+    # but an audit stands for hits, whatever its question.
     usual = (trials["signs"][:, OBJECTED] == 0) & (unseen <= most_unseen)
+    usual |= trials["audit"] != Audit.NONE
     upsets = wrong & usual & trials["novel"] & trials["established"]
     familiar = usual & (trials["predicted"] <= _TELLING_RISK)
     # Once a group is in doubt, its further errors say nothing about what is being served.
