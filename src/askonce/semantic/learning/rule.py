@@ -9,7 +9,7 @@ from askonce.semantic.learning.evidence import Evidence
 from askonce.semantic.learning.groups import bar_from
 from askonce.semantic.learning.reputation import Reputations
 from askonce.semantic.learning.risk import Ladder, ladder
-from askonce.semantic.learning.signs import FEWEST_TRIALS, NEARNESS, Risks, Signs
+from askonce.semantic.learning.signs import FEWEST_TRIALS, MOSTLY_SEEN, NEARNESS, Risks, Signs
 from askonce.semantic.learning.terms import Frequencies, Likeness
 
 State = Literal["learning", "serving", "tightened", "stopped"]
@@ -18,7 +18,7 @@ _RECENT = 1500
 _SHORTEST_RUN = 5
 _REWORDING = 0.12
 _FEWEST_REPORTS = 3
-_DECISIVE_LEAD = 1.6
+_DECISIVE_LEAD = 2.6
 _MANY_ERRORS = 40
 _NOTABLE = 0.1
 
@@ -73,8 +73,9 @@ class Rule:
         return self._limits[budget]
 
     def allows(self, signs: Signs, risk: float, budget: float) -> bool:
-        # Until it has seen many errors, the model cannot know that a close vote is a guess.
-        decided = self._seasoned or bool(signs.twin) or signs.lead - signs.rival >= _DECISIVE_LEAD
+        # Trials are mostly of known topics, so they flatter a weak vote, which is how a new topic looks.
+        known_topic = self._seasoned and signs.unseen <= MOSTLY_SEEN
+        decided = known_topic or bool(signs.twin) or signs.lead >= _DECISIVE_LEAD
         return decided and risk <= self.limit(budget) and signs.nearness >= self._reach
 
     def stopped(self, budget: float) -> bool:

@@ -7,6 +7,8 @@ import numpy as np
 from askonce.semantic.learning.risk import Flags, Reals, fit
 
 FEWEST_TRIALS = 20
+MOSTLY_SEEN = 1.0
+"""The `unseen` of a question that has a third of its wording to itself."""
 
 
 class Signs(NamedTuple):

@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from askonce.semantic.learning.records import Ids
 from askonce.semantic.learning.risk import Flags, Reals
-from askonce.semantic.learning.signs import OBJECTED, UNSEEN, Signs
+from askonce.semantic.learning.signs import MOSTLY_SEEN, OBJECTED, UNSEEN, Signs
 from askonce.semantic.lookup import Audit
 
 _ERROR_ODDS = 8.0
 _TELLING_RISK = 0.35
-_MOSTLY_SEEN = 1.0
 _SURE_RISK = 0.04
 _CHANGED = (0.8, 0.15, 0.05)
 """How often an offer of a changed answer is upset, merely wrong, and right."""
@@ -55,7 +54,7 @@ class Watch(NamedTuple):
     """Groups that were upset by a new answer or a sure offer that failed, and have not been right since."""
     outdated: Mapping[int, int] = {}
     """Groups whose questions keep getting other answers, each with the record at which that began."""
-    most_unseen: float = _MOSTLY_SEEN
+    most_unseen: float = MOSTLY_SEEN
 
     def would_show_change(self, signs: Signs, risk: float) -> bool:
         return risk <= _TELLING_RISK and not signs.objected and signs.unseen <= self.most_unseen
@@ -69,7 +68,7 @@ class Watch(NamedTuple):
 def watch(trials: NDArray[np.void], wrong: Flags, earlier: int) -> Watch:
     """`earlier` is the last alarm in trials that may have left the window."""
     unseen = trials["signs"][:, UNSEEN]
-    most_unseen = max(float(np.quantile(np.append(unseen[~wrong], 0), 0.75)), _MOSTLY_SEEN)
+    most_unseen = max(float(np.quantile(np.append(unseen[~wrong], 0), 0.75)), MOSTLY_SEEN)
     # Another answer to a question that is unlike the group's own shows a new topic, not a change;
     # but an audit stands for hits, whatever its question.
     usual = (trials["signs"][:, OBJECTED] == 0) & (unseen <= most_unseen)
