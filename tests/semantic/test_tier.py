@@ -86,12 +86,12 @@ def test_when_answers_change_the_old_ones_stop_and_the_new_ones_take_over(open_d
     desk = open_desk(error_budget=0.05)
     desk.until_served(30)
     old = {guarded.key for guarded in desk.tier.guarded(0)}
-    later = [desk.ask(answer=lambda q: f"{answer_to(q)} This costs 7 pounds now.") for _ in range(150)]
+    later = [desk.ask(answer=lambda q: f"{answer_to(q)} This costs 7 pounds now.") for _ in range(250)]
     stale = [bool(lookup.keys) and lookup.keys[0] in old for lookup in later]
     assert sum(stale) <= 5
     assert not any(stale[6:])
     assert len(old & {guarded.key for guarded in desk.tier.guarded(0)}) < len(old) / 2
-    assert sum(bool(lookup.keys) for lookup in later[30:]) > 20
+    assert sum(bool(lookup.keys) for lookup in later[30:]) > 40
 
 
 def test_checks_made_while_nothing_is_served_do_not_count_as_wrong_hits(open_desk):

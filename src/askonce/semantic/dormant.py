@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from askonce.semantic.archive.base import BATCH, Archive, Guarded
+from askonce.semantic.archive.base import Archive, Guarded, erasing
 from askonce.semantic.archive.embedded import EmbeddedArchive
 from askonce.semantic.opening import open_archive
 from askonce.semantic.place import archive_file
@@ -32,28 +32,23 @@ class Dormant:
         return [one for id in self._archive.keyed(key) for one in self.guarded(id - 1)[:1] if one.id == id]
 
     def erase(self, ids: Sequence[int], with_their_groups: Sequence[int] = ()) -> None:
-        for group in {record.group for record in self._archive.records(with_their_groups)}:
-            while members := self._archive.members(group, BATCH):
-                self._erase([member.id for member in members])
-        self._erase(ids)
+        # These are slow to load, and most sweeps find nothing to erase.
+        from askonce.semantic.learner import Learner
+        from askonce.semantic.sharing import SharedEvidence
+
+        shared = SharedEvidence(self._archive)
+        learner = Learner(self._settings, self._archive, shared, None, time.time)
+        for records in erasing(self._archive, ids, with_their_groups):
+            learner.uncount(records)
+        shared.share(everything=True)
 
     def expire(self) -> None:
         born_before = time.time() - self._settings.max_age
         while surplus := self._archive.surplus(self._settings.max_entries, born_before):
-            self._erase(surplus)
+            self.erase(surplus)
 
     def close(self) -> None:
         try:
             self._archive.tidy(time.time())
         finally:
             self._archive.close()
-
-    def _erase(self, ids: Sequence[int]) -> None:
-        # These are slow to load, and most sweeps find nothing to erase.
-        from askonce.semantic.learner import Learner
-        from askonce.semantic.sharing import SharedEvidence
-
-        records, shared = self._archive.records(ids), SharedEvidence(self._archive)
-        self._archive.remove(ids, erasing=True)
-        Learner(self._settings, self._archive, shared, None, time.time).uncount(records)
-        shared.share(everything=True)

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from askonce.core.outcome import Reason
-from askonce.semantic.archive.base import BATCH, Archive, Guarded
+from askonce.semantic.archive.base import Archive, Guarded, erasing
 from askonce.semantic.background import Background
 from askonce.semantic.deciding import Decider
 from askonce.semantic.encoders.interface import Encoder, EncoderError
@@ -105,10 +105,8 @@ class SemanticTier:
 
     def erase(self, ids: Sequence[int], with_their_groups: Sequence[int] = ()) -> None:
         """Remove questions and answers for good, here and in every process. Blocks; raises StoreError."""
-        for group in {record.group for record in self._archive.records(with_their_groups)}:
-            while members := self._archive.members(group, BATCH):
-                self._erase([member.id for member in members])
-        self._erase(ids)
+        for records in erasing(self._archive, ids, with_their_groups):
+            self._background.add(partial(self._learner.uncount, records))
 
     def summary(self) -> Summary:
         """No I/O, and no prompts."""
@@ -149,11 +147,6 @@ class SemanticTier:
         self._archive.close()
         if self._judge:
             self._judge.close()
-
-    def _erase(self, ids: Sequence[int]) -> None:
-        records = self._archive.records(ids)
-        self._archive.remove(ids, erasing=True)
-        self._background.add(partial(self._learner.uncount, records))
 
     def _reader(self, question: Question) -> Reader:
         return self._texts if question.image is None else self._frames

@@ -1,6 +1,6 @@
 """What the tier needs from storage. Calls block, may come from any thread, and raise StoreError."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -97,3 +97,14 @@ class Archive(Protocol):
         """A short step of routine work. True if more is waiting."""
 
     def close(self) -> None: ...
+
+
+def erasing(archive: Archive, ids: Sequence[int], with_their_groups: Sequence[int]) -> Iterator[list[Record]]:
+    """Erases batch by batch, and yields what has gone."""
+    for group in {record.group for record in archive.records(with_their_groups)}:
+        while members := archive.members(group, BATCH):
+            archive.remove([member.id for member in members], erasing=True)
+            yield members
+    records = archive.records(ids)
+    archive.remove(ids, erasing=True)
+    yield records
