@@ -213,5 +213,6 @@ class Folder:
     def answer(self, intent: str) -> str:
         """One wording, and a sentence of another."""
         first, second = self._rng.sample(self._wordings[intent], 2)
-        sentences = re.findall(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", second, re.DOTALL)
+        # A list's number ends no sentence: left dangling, it would be one more figure in the answer.
+        sentences = re.findall(r".+?(?:(?<!\s\d)[.!?](?=\s|$)|[。！？]|$)", second, re.DOTALL)
         return f"{first} {max(self._rng.sample(sentences, min(2, len(sentences))), key=len).strip()}"
