@@ -1,5 +1,6 @@
 """Invalidated content leaves the semantic tier too, whichever process or command invalidated it."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -27,6 +28,8 @@ log = logging.getLogger("askonce")
 SWEEPS_PER_PROMISE = 4
 _NAME = "semantic-swept"
 _REMEMBERED_SECONDS = 365 * 86400
+_PATIENCE = 5.0
+_withdrawing: set[asyncio.Task[None]] = set()
 
 
 class Erasable(Protocol):
@@ -53,6 +56,17 @@ async def sweep_without_tier(assembly: Assembly) -> None:
 
 async def withdraw(assembly: Assembly, key: str) -> None:
     """Erase the other wordings of a deleted entry now: by the next sweep, its record may be replaced."""
+    if assembly.runtime.blocking:
+        return await _withdraw(assembly, key)
+    # The deletion itself is recorded, so a slow archive must not hold up its reply. The work goes on.
+    task = asyncio.create_task(_withdraw(assembly, key))
+    _withdrawing.add(task)
+    task.add_done_callback(_withdrawing.discard)
+    await asyncio.wait([task], timeout=_PATIENCE)
+    return None
+
+
+async def _withdraw(assembly: Assembly, key: str) -> None:
     offload = assembly.runtime.offload
     with assembly.engine.faults:
         async with _opened(assembly) as archive:
