@@ -1,6 +1,5 @@
 """Invalidated content leaves the semantic tier too, whichever process or command invalidated it."""
 
-import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,6 +18,8 @@ from askonce.semantic.place import has_archive
 from askonce.stores.base import Lease
 
 if TYPE_CHECKING:
+    from asyncio import Task
+
     from askonce.semantic.archive.base import Guarded
     from askonce.semantic.dormant import Dormant
     from askonce.settings.model import Settings
@@ -29,7 +30,7 @@ SWEEPS_PER_PROMISE = 4
 _NAME = "semantic-swept"
 _REMEMBERED_SECONDS = 365 * 86400
 _PATIENCE = 5.0
-_withdrawing: set[asyncio.Task[None]] = set()
+_withdrawing: "set[Task[None]]" = set()
 
 
 class Erasable(Protocol):
@@ -58,6 +59,8 @@ async def withdraw(assembly: Assembly, key: str) -> None:
     """Erase the other wordings of a deleted entry now: by the next sweep, its record may be replaced."""
     if assembly.runtime.blocking:
         return await _withdraw(assembly, key)
+    import asyncio  # a program with the blocking library never loads it
+
     # The deletion itself is recorded, so a slow archive must not hold up its reply. The work goes on.
     task = asyncio.create_task(_withdraw(assembly, key))
     _withdrawing.add(task)
