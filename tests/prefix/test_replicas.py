@@ -173,8 +173,11 @@ async def test_a_replica_whose_answers_keep_failing_is_left_out(serve, replicas)
 
     replicas[0].script = script
     front = await serve(replicas)
-    statuses = [(await front.ask(turn(user, 0))).status_code for user in range(40)]
-    assert statuses.count(500) == 3
+    # How soon the router comes back to a replica depends on timings, so ask until it has failed three times.
+    users, failures = iter(range(2000)), 0
+    while failures < 3:
+        failures += (await front.ask(turn(next(users), 0))).status_code == 500
+    assert {(await front.ask(turn(next(users), 0))).status_code for _ in range(40)} == {200}
 
 
 async def test_health_checks_take_a_replica_out_and_back_in(serve, replicas):
