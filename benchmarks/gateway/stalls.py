@@ -1,4 +1,4 @@
-"""How long a small hit has to wait while the same worker handles a very large request."""
+"""How long a small hit has to wait while the same worker handles a very large request or answer."""
 
 import asyncio
 import base64
@@ -13,10 +13,11 @@ from statistics import median
 import aiohttp
 from aiohttp import web
 
-from benchmarks.gateway.payloads import PATHS, prose
+from benchmarks.gateway.payloads import PATHS, STREAM, prose
 from benchmarks.harness.processes import Server, askonce, pinned, require
 from benchmarks.harness.report import Row, verdict
 from benchmarks.harness.rig import Rig
+from testkit.answers import chat_chunks, chunk, sse
 from testkit.origin import Origin, answer
 
 _TARGET_MS = 20
@@ -32,9 +33,24 @@ _VECTORS = json.dumps(
 ).encode()
 
 
-def _chat(*contents: object) -> bytes:
+def _stream(tokens: int, alternatives: int) -> bytes:
+    """Events that carry log probabilities cannot be joined, so each has to be decoded."""
+    one = {"token": " word", "logprob": -0.25, "bytes": list(b" word")}
+    scored = {"logprobs": {"content": [one | {"top_logprobs": [one] * alternatives}]}}
+    event = chunk({"content": " word"}, beside=scored if alternatives else None)
+    return sse(chat_chunks(*[event] * tokens), done=True)
+
+
+_STREAMS = {
+    "stream of 50,000 tokens": _stream(50_000, 0),
+    "stream of 1,400 tokens with log probabilities": _stream(1400, 5),
+    "stream of 10,000 tokens with log probabilities": _stream(10_000, 5),
+}
+
+
+def _chat(*contents: object, **fields: object) -> bytes:
     messages = [{"role": "user", "content": content} for content in contents]
-    return json.dumps({"model": "m", "temperature": 0, "messages": messages}).encode()
+    return json.dumps({"model": "m", "temperature": 0, "messages": messages, **fields}).encode()
 
 
 def _large_requests(number: int) -> dict[str, tuple[str, bytes]]:
@@ -46,6 +62,7 @@ def _large_requests(number: int) -> dict[str, tuple[str, bytes]]:
         "21 MB image": (PATHS["chat"], _chat([{"type": "image_url", "image_url": {"url": image}}])),
         "21 MB conversation": (PATHS["chat"], _chat(*[text] * 20_000)),
         "2,048 embeddings": (PATHS["embeddings"], json.dumps({"model": "m", "input": inputs}).encode()),
+        **{name: (PATHS["chat"], _chat(str(number), model=name, stream=True)) for name in _STREAMS},
     }
 
 
@@ -64,9 +81,10 @@ def _probe(port: int, orders: Connection) -> None:
 
 
 async def _model(seen):
-    return (
-        web.Response(body=_VECTORS, content_type="application/json") if "embed" in seen.path else answer(seen)
-    )
+    if "embed" in seen.path:
+        return web.Response(body=_VECTORS, content_type="application/json")
+    stream = _STREAMS.get(seen.json["model"])
+    return web.Response(body=stream, content_type=STREAM) if stream else answer(seen)
 
 
 async def _waits(rig: Rig, server: Server, orders: Connection) -> dict[str, list[float]]:

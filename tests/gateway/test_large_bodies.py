@@ -6,6 +6,7 @@ import signal
 from functools import partial
 
 import pytest
+from aiohttp import web
 
 from askonce.core.errors import RequestError
 from askonce.protocols.body import parse
@@ -13,6 +14,7 @@ from askonce.proxy.http import Request
 from askonce.proxy.planner import Planner
 from askonce.runtime.base import LARGE_BYTES
 from askonce.runtime.helper import HelperProcess
+from testkit.answers import TEXT, chat_chunks, chunk, events_of, sse
 from testkit.gateways import CHAT, chat, said, verdict
 from testkit.origin import vector
 
@@ -54,6 +56,40 @@ async def test_a_large_batch_is_stored_and_served_in_slices(on_store, origin):
         assert verdict(response) == expected
         assert [item["embedding"] for item in response.json()["data"]] == list(map(vector, some))
     assert [seen.json["input"] for seen in origin.calls] == [inputs[::2], inputs[1::2]]
+
+
+@pytest.mark.parametrize("tokens", [400, 3000])
+async def test_a_large_stream_is_judged_and_served_by_the_helper(on_store, origin, tokens):
+    gateway, helped = await on_store(), []
+    compute, scores = gateway.gateway.proxy.compute, [{"token": "a" * 500, "logprob": -1.5}]
+
+    async def watched(work, size):
+        helped.append(size > LARGE_BYTES)
+        return await compute(work, size)
+
+    async def script(seen):
+        events = chat_chunks(
+            *[chunk({"content": "kiwi "}, beside={"logprobs": {"content": scores}})] * tokens
+        )
+        return web.Response(body=sse(events, done=True), content_type="text/event-stream")
+
+    origin.script, gateway.gateway.proxy.compute = script, watched
+    replies = []
+    for stream in (True, True, True, False):
+        helped.clear()
+        replies.append((await gateway.ask(chat(stream=stream)), any(helped)))
+    assert [(verdict(reply), by_helper) for reply, by_helper in replies] == [
+        ("miss absent", True),
+        ("hit", True),
+        ("hit", False),
+        ("hit", tokens > 400),
+    ]
+    (miss, _), (hit, _), _, (plain, _) = replies
+    for stream in (miss, hit):
+        choices = [choice for event in events_of(stream.content) for choice in event["choices"]]
+        assert "".join(choice["delta"].get("content") or "" for choice in choices) == said(plain)
+    assert said(plain) == "kiwi " * tokens + TEXT
+    assert plain.json()["choices"][0]["logprobs"]["content"] == scores * tokens
 
 
 async def test_the_work_gets_done_when_the_helper_dies(caplog):

@@ -8,7 +8,7 @@ import pytest
 from askonce.core.outcome import Reason
 from askonce.protocols.base import Form
 from askonce.protocols.registry import CHAT, COMPLETIONS, MESSAGES, RESPONSES
-from askonce.protocols.sse import EventReader
+from askonce.protocols.sse import until_terminal
 from askonce.settings.policy import Rules
 from testkit import answers
 from testkit.answers import chat_chunks, chunk, pieces
@@ -45,9 +45,7 @@ def blocks_of(api, events, chance):
 
 def verdict_of(api, stream, form=Form(True, True), one_by_one=False):  # noqa: B008
     if one_by_one:
-        reader = EventReader(api.terminal_words, api.is_terminal, shorten=bytes)
-        reader.feed(stream)
-        return api.judge_stream(reader.events(), reader.finished, form, RULES, None)
+        return api.judge_stream(*until_terminal(stream, api.is_terminal), form, RULES, None)
     accumulator = api.accumulator(form)
     accumulator.feed(stream)
     return accumulator.verdict(RULES)

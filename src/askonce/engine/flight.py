@@ -4,6 +4,7 @@ The request that started it is its leader, and the others are its waiters. A lea
 processes from starting the same computation.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -38,30 +39,51 @@ class Ending(Enum):
 
 
 class Flight:
-    # The defaults are on the class, so that a miss sets only what it needs.
-    leased = False
-    replaces = False
-    """Its answer takes the place of one that other processes may still hold as fresh."""
-    directives = NO_DIRECTIVES
-    ending: Ending | None = None
-    result: object = None
-    """What the leader shares with its waiters. The proxy and the library each put their own type here."""
-    meta: EntryMeta | None = None
-    """The entry's metadata, once it is stored."""
-    on_abandoned: Callable[[], object] | None = None
-    """Called when the last caller has left before the end."""
-    cancel: Callable[[], object] | None = None
-    """Stops the computation. It is set once the leader has left before any answer came."""
-    stalled = False
-    """A caller has given up on it, and nothing has arrived since. No new request joins it."""
-    takes_over: "Sequence[Flight]" = ()
-    """The stalled flights in whose place this one was started."""
-    called_at = float("inf")
-    """When the computation began, on the monotonic clock. It is only kept while the store is down."""
+    __slots__ = (
+        "_callers",
+        "announced",
+        "cache_request",
+        "called_at",
+        "cancel",
+        "directives",
+        "done",
+        "ending",
+        "key",
+        "lease",
+        "leased",
+        "ledger",
+        "meta",
+        "on_abandoned",
+        "replaces",
+        "result",
+        "salt",
+        "stalled",
+        "started",
+        "takes_over",
+    )
 
     def __init__(
         self, cache_request: CacheRequest, lookup: LookupResult, ledger: Ledger, runtime: Runtime
     ) -> None:
+        self.leased = False
+        self.replaces = False
+        """Its answer takes the place of one that other processes may still hold as fresh."""
+        self.directives = NO_DIRECTIVES
+        self.ending: Ending | None = None
+        self.result: object = None
+        """What the leader shares with its waiters. The proxy and the library each put their own type here."""
+        self.meta: EntryMeta | None = None
+        """The entry's metadata, once it is stored."""
+        self.on_abandoned: Callable[[], object] | None = None
+        """Called when the last caller has left before the end."""
+        self.cancel: Callable[[], object] | None = None
+        """Stops the computation. It is set once the leader has left before any answer came."""
+        self.stalled = False
+        """A caller has given up on it, and nothing has arrived since. No new request joins it."""
+        self.takes_over: Sequence[Flight] = ()
+        """The stalled flights in whose place this one was started."""
+        self.called_at = math.inf
+        """When the computation began, on the monotonic clock. It is only kept while the store is down."""
         self.cache_request = cache_request
         self.key = lookup.key
         self.salt = lookup.salt

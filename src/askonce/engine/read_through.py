@@ -74,6 +74,14 @@ class ReadThrough(ABC, Generic[T]):
         """Called after an exact miss. A result, such as a semantic hit, saves the computation."""
         return None
 
+    async def prepare(self, copy: LocalCopy) -> None:
+        """Do ahead of `serve` what would take it long enough to hold up other requests."""
+        return
+
+    async def _prepare_and_deliver(self, copy: LocalCopy, result: Result, now: float) -> T | None:
+        await self.prepare(copy)
+        return self.deliver(copy, result, now)
+
     def deliver(self, copy: LocalCopy, result: Result, now: float) -> T | None:
         """Serve an entry, and say so in the outcome."""
         served = self.serve(copy, result, now)
@@ -93,7 +101,7 @@ class ReadThrough(ABC, Generic[T]):
         self.outcome.entry = lookup.key
         if (
             lookup.copy is not None
-            and (served := self.deliver(lookup.copy, Result.HIT, lookup.now)) is not None
+            and (served := await self._prepare_and_deliver(lookup.copy, Result.HIT, lookup.now)) is not None
         ):
             return served
         if lookup.ledger is None or self.cache_request.refresh:
@@ -112,7 +120,7 @@ class ReadThrough(ABC, Generic[T]):
             now = self.engine.runtime.now()
             # Without a window it was fresh when it was read, however long the checks took since.
             stale = grace > 0 and now >= fresh_until(found.meta, lifetime.ttl)
-            served = self.deliver(found, Result.STALE if stale else Result.HIT, now)
+            served = await self._prepare_and_deliver(found, Result.STALE if stale else Result.HIT, now)
             if served is not None:
                 if stale:
                     self.revalidate()
@@ -138,7 +146,7 @@ class ReadThrough(ABC, Generic[T]):
         )
         if not isinstance(found, LocalCopy):
             return None
-        return self.deliver(found, Result.STALE, self.engine.runtime.now())
+        return await self._prepare_and_deliver(found, Result.STALE, self.engine.runtime.now())
 
     async def compute(self) -> T:
         """Lead a flight, or wait for the one that is under way and try again if that gives no answer."""

@@ -48,22 +48,44 @@ class _Pending:
 
 
 class CallerConnection(asyncio.Protocol):
+    __slots__ = (
+        "_chunked",
+        "_chunks",
+        "_closing",
+        "_connections",
+        "_gateway",
+        "_header_bytes",
+        "_headers",
+        "_idle",
+        "_loop",
+        "_parser",
+        "_queue",
+        "_reading",
+        "_request",
+        "_transport",
+        "_unsent",
+        "_upload",
+        "_url",
+        "_version",
+        "_writable",
+    )
     _transport: asyncio.Transport
-    _request: Request | None = None
-    """The request whose body is arriving."""
-    _upload: Upload | None = None
-    """Its body, once it has been queued. Until then the body gathers in `_chunks`."""
-    _header_bytes: int | None = 0
-    """The size so far of headers or trailers that have not ended, on which the parser puts no limit."""
-    _writable: "asyncio.Future[None] | None" = None
-    """Set while the caller does not take what it is sent."""
-    _unsent = 0
-    """How many bytes the caller had not taken when its time last ran out."""
-    _reading = True
-    _closing = False
-    _chunked = False
 
     def __init__(self, gateway: Gateway, connections: set["CallerConnection"]) -> None:
+        self._writable: asyncio.Future[None] | None = None
+        """Set while the caller does not take what it is sent."""
+        self._chunked = self._closing = False
+        self._reading = True
+        self._request: Request | None = None
+        """The request whose body is arriving."""
+        self._upload: Upload | None = None
+        """Its body, once it has been queued. Until then the body gathers in `_chunks`."""
+        self._header_bytes: int | None = 0
+        """The size so far of headers or trailers that have not ended, on which the parser puts no limit."""
+        self._version = ""
+        """That of the first request. The parser is slow to tell it, and a client does not change it."""
+        self._unsent = 0
+        """How many bytes the caller had not taken when its time last ran out."""
         self._gateway = gateway
         self._connections = connections
         self._loop = asyncio.get_running_loop()
@@ -200,7 +222,7 @@ class CallerConnection(asyncio.Protocol):
         parser, url = self._parser, self._url
         if parser.should_upgrade():
             return
-        if url.startswith(b"/") or url == b"*":
+        if url[:1] == b"/" or url == b"*":
             path, _, query = url.partition(b"?")
         else:
             whole = parse_url(url)
@@ -229,7 +251,9 @@ class CallerConnection(asyncio.Protocol):
         if upload is not None:
             upload.end()
             return
-        if not (self._queue or self._writable or self._closing) and self._keeps_alive():
+        self._version = self._version or self._parser.get_http_version()
+        keep_alive = self._parser.should_keep_alive()
+        if keep_alive and self._version == "1.1" and not (self._queue or self._writable or self._closing):
             request.body = b"".join(self._chunks)
             if (reply := self._gateway.answer_from_memory(request)) is not None:
                 self._chunks = []
@@ -237,9 +261,6 @@ class CallerConnection(asyncio.Protocol):
                 return
             self._chunks = [request.body] if request.body else []
         self._enqueue(request, complete=True)
-
-    def _keeps_alive(self) -> bool:
-        return self._parser.should_keep_alive() and self._parser.get_http_version() == "1.1"
 
     # Answering
 

@@ -14,7 +14,7 @@ _WAIT_FOR_CAPTURES_SECONDS = 2
 
 class EntryRoutes:
     def __init__(self, gateway: Gateway, sweep_captures: Callable[[], Awaitable[None]]) -> None:
-        self._browser = EntryBrowser(gateway.engine)
+        self._browser = EntryBrowser(gateway.engine, gateway.proxy.compute)
         self._sweep_captures = sweep_captures
         gateway.assembly.janitor.keep_indexed(self._browser.search)
 

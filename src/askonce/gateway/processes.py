@@ -76,7 +76,7 @@ def _work(gateway: Gateway, listener: socket.socket, announced: AbstractContextM
             _on_stop(lambda number: loop.call_soon_threadsafe(stop, number))
             # Full collections would walk every module and memo while requests wait.
             gc.freeze()
-            gc.set_threshold(5000, 10, 20)
+            gc.set_threshold(5000, 2, 60)
             # A background thread that computes must soon let the event loop have the interpreter again.
             sys.setswitchinterval(0.001)
             with announced:

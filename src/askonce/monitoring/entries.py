@@ -13,6 +13,7 @@ from askonce.monitoring.capture_erasure import CaptureEraser
 from askonce.monitoring.explain.entries import EntryExplanation, explain_entries, explain_entry, stored_entry
 from askonce.proxy.http import list_items
 from askonce.proxy.stored import entry_prefix_of, searchable_text
+from askonce.runtime.base import Compute, compute_inline
 from askonce.settings.model import Settings
 from askonce.stores.search import EntryCount, EntryQuery, EntrySearch, FoundEntry
 
@@ -87,8 +88,8 @@ def _excerpt(text: str, words: str) -> str:
 class EntryBrowser:
     """Each method works for a few seconds at most, and lets requests be served meanwhile."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.search = EntrySearch(engine.store, engine.runtime, searchable_text)
+    def __init__(self, engine: Engine, compute: Compute = compute_inline) -> None:
+        self.search = EntrySearch(engine.store, engine.runtime, searchable_text, compute)
         self._engine = engine
 
     async def page(self, wanted: EntryFilter) -> EntryPage:

@@ -22,6 +22,10 @@ class Form(Struct, frozen=True, gc=False):
     options: bytes = b""
     """Any other stream options, in canonical form."""
 
+    def effort(self, size: int) -> int:
+        """The size of a document that takes as long to work on. A stream's events are taken one by one."""
+        return size * 8 if self.stream else size
+
 
 PLAIN = Form()
 STREAM = Form(stream=True)
@@ -93,6 +97,9 @@ class StreamAccumulator(Protocol):
 
     def feed(self, chunk: bytes) -> bool:
         """True once the terminal event is complete, or could already be acted on by a client."""
+
+    def shorten(self) -> int:
+        """Join the events that can be joined in bulk, once all is fed. Returns the size of the rest."""
 
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict: ...
 

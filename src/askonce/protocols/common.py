@@ -133,6 +133,9 @@ class _NoStream:
     def feed(self, chunk: bytes) -> bool:
         return False
 
+    def shorten(self) -> int:
+        return 0
+
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
         return Verdict(None, Reason.MALFORMED)
 

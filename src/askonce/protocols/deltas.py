@@ -2,12 +2,13 @@
 
 Most of a stream is such a run of events, and decoding each would cost more than all else that is done for a
 token. So only the first event of a run is decoded. That shows which of its bytes are the text, and which are
-padding or a sequence number. It is then the template for the rest: a regular expression matches the events
-that have the same bytes around those places.
+padding or a sequence number. It is then the template for the rest: a regular expression cuts those places
+out of the events that follow, and the template filled with them must give the same bytes again.
 """
 
 import re
-from collections.abc import Collection
+from bisect import bisect_left
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 import msgspec
@@ -18,14 +19,16 @@ from askonce.protocols.folding import PADDING, SEQUENCE, TextPlace
 
 _TEXT, _SPACES = "text", "spaces"
 _FILLINGS = {
-    _TEXT: rb'[^"\\\n]*+(?:\\[^\n][^"\\\n]*+)*',
+    _TEXT: rb'[^"\\\n]*+(?:(?=")|(?:\\[^\n][^"\\\n]*+)*)',
     PADDING: rb"[ !#-\[\]-~]*+",
     SEQUENCE: rb"[1-9]\d{0,14}",
     _SPACES: rb" *+",
 }
 _MARK = 907_856_341_290_785
-_SHORTEST, _LONGEST = 4, 4096
-"""The length of a run, in events. A longer one is taken in parts, to bound the matcher's memory."""
+_SHORTEST = 4
+"""The length of a run, in events."""
+_FIRST_LOOK, _LATER_LOOKS = 8, 512
+"""About this many events are compared at once. The first look is short, because many runs are."""
 _WORTH_A_TRY = 12
 """Making a template costs about as much as decoding this many events."""
 
@@ -71,16 +74,23 @@ class DeltaJoiner:
         fixed, names = self._template(stream[start:end])
         if not stream.startswith(fixed[0], end) or not self._holds_only_text(fixed, names):
             return None
-        whole, each = _patterns(tuple(map(len, fixed)), tuple(names))
-        if (run := whole.match(stream, start)) is None:
+        pieces: list[bytes] = []
+        position, look = end, _FIRST_LOOK
+        while stream.startswith(fixed[0], position):
+            last = max(stream.rfind(fixed[0], position, position + look * (end - start)), position)
+            texts, length = _leading(fixed, names, stream[position : stream.find(b"\n\n", last) + 2])
+            if not texts:
+                break
+            pieces += texts
+            position, look = position + length, _LATER_LOOKS
+        if len(pieces) < _SHORTEST - 1:
             return None
-        pieces = each.findall(stream, end, run.end())
         try:
             # Pieces that are broken alone, such as half a character, may look sound together.
             _decode_texts(b'["%b"]' % b'","'.join(pieces))
         except UNREADABLE:
             return None
-        return _filled(fixed, names, b"".join(pieces)), run.end()
+        return _filled(fixed, names, b"".join(pieces)), position
 
     def _template(self, block: bytes) -> tuple[list[bytes], list[str]]:
         """The bytes that must stay the same, and the names of the places between them."""
@@ -91,7 +101,7 @@ class DeltaJoiner:
             names.append(name)
             position = place.end(name)
         rest = block[position:]
-        if rest.endswith(b"}\n\n"):
+        if rest.endswith(b" }\n\n"):
             # Anthropic pads with spaces.
             return [*fixed, rest[:-3].rstrip(b" "), rest[-3:]], [*names, _SPACES]
         return [*fixed, rest], names
@@ -119,17 +129,26 @@ def _filled(fixed: list[bytes], names: list[str], text: bytes) -> bytes:
     return b"".join(map(bytes.__add__, fixed, [*fillings, b""]))
 
 
-@lru_cache(maxsize=256)
-def _patterns(lengths: tuple[int, ...], names: tuple[str, ...]) -> tuple[re.Pattern[bytes], ...]:
-    """The patterns for a whole run and for each event's text.
+def _leading(fixed: list[bytes], names: list[str], events: bytes) -> tuple[list[bytes], int]:
+    """The texts of the first events that fit the template, and the length of those events."""
+    # Each event gives an empty gap and then its places. What is left at the end gives None for them.
+    cut, step = _cutter(tuple(map(len, fixed)), tuple(names))(events), len(names) + 1
+    if events and cut[-2] is None:
+        del cut[-step:]
+    count, width = len(cut) // step, 2 * step - 1
+    parts = [part for one in fixed for part in (one, b"")][:width] * count
+    for place in range(1, step):
+        parts[2 * place - 1 :: width] = cut[place::step]
+    if not events.startswith(rebuilt := b"".join(parts)):
+        count = bisect_left(
+            range(1, count), True, key=lambda some: not events.startswith(b"".join(parts[: some * width]))
+        )
+        rebuilt = b"".join(parts[: count * width])
+    return cut[names.index(_TEXT) + 1 : count * step : step], len(rebuilt)
 
-    They hold the lengths of the fixed parts and not their bytes, so they fit other responses too.
-    """
-    first = again = each = b""
-    for group, (length, name) in enumerate(zip(lengths, (*names, ""), strict=True), 1):
-        filling = _FILLINGS.get(name, b"")
-        first += b"(.{%d})%b" % (length, filling)
-        again += b"(?:\\%d)%b" % (group, filling)
-        each += b".{%d}%b" % (length, b"(%b)" % filling if name == _TEXT else filling)
-    whole = b"%b(?:%b){%d,%d}" % (first, again, _SHORTEST - 1, _LONGEST)
-    return re.compile(whole, re.DOTALL), re.compile(each, re.DOTALL)
+
+@lru_cache(maxsize=256)
+def _cutter(lengths: tuple[int, ...], names: tuple[str, ...]) -> Callable[[bytes], list[bytes]]:
+    """It skips the fixed parts by their lengths, which is quick and lets it fit other responses too."""
+    places = (b".{%d}+(%b)" % (length, _FILLINGS[name]) for length, name in zip(lengths, names, strict=False))
+    return re.compile(rb"%b.{%d}+\n\n|.+" % (b"".join(places), lengths[-1] - 2), re.DOTALL).split

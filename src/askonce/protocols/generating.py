@@ -196,14 +196,22 @@ class GeneratingApi(DocumentApi):
 
 
 class EventAccumulator(sse.EventReader):
+    __slots__ = ("_api", "_form", "_shortened")
+
     def __init__(self, api: GeneratingApi, form: Form) -> None:
-        super().__init__(api.terminal_words, api.is_terminal, api.joiner.join)
+        super().__init__(api.terminal_words, api.is_terminal)
         self._api = api
         self._form = form
+        self._shortened = b""
+
+    def shorten(self) -> int:
+        self._shortened = self._api.joiner.join(self.stream())
+        return len(self._shortened)
 
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
-        events = self.events()
-        return self._api.judge_stream(events, self.finished, self._form, rules, limit)
+        stream = self._shortened or self._api.joiner.join(self.stream())
+        events, finished = sse.until_terminal(stream, self._api.is_terminal)
+        return self._api.judge_stream(events, finished, self._form, rules, limit)
 
 
 class _Typed(msgspec.Struct):

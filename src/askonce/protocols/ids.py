@@ -3,6 +3,8 @@
 import os
 import random
 import re
+from binascii import hexlify
+from functools import lru_cache
 
 SLOT = f"id-{os.urandom(16).hex()}"
 """Stands where the id goes while a body is encoded. It is random, so that no answer holds it."""
@@ -46,9 +48,17 @@ def cut_at(body: bytes, id: str, fields: re.Pattern[bytes]) -> list[bytes]:
 
 def fresh(original: str, entry: str = "") -> bytes:
     """A new id with the original's prefix, such as "chatcmpl-". It runs on every hit."""
+    return _stem(original, entry or _random_digits().decode()) + _random_digits()
+
+
+@lru_cache(maxsize=4096)
+def _stem(original: str, entry: str) -> bytes:
     prefix = _prefix(original)
-    start = entry[:ENTRY_DIGITS] or f"{_random.getrandbits(64):016x}"
-    return f"{prefix[0] if prefix else ''}{start}{_random.getrandbits(64):016x}".encode()
+    return f"{prefix[0] if prefix else ''}{entry[:ENTRY_DIGITS]}".encode()
+
+
+def _random_digits() -> bytes:
+    return hexlify(_random.getrandbits(64).to_bytes(8))
 
 
 def entry_prefix(response_id: str) -> str | None:

@@ -1,6 +1,5 @@
 """Server-sent events: find them in bytes cut anywhere, and write them."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -16,65 +15,85 @@ class Event(NamedTuple):
 class EventReader:
     """Collects a stream, and notices its last event.
 
-    `feed` runs before each chunk is passed on, so it only searches for the words of the last event. It parses
-    nothing until one of them has gone by.
+    `feed` runs before each chunk is passed on, so it only searches for the words of the last event, and
+    parses no event that lacks them.
     """
 
-    def __init__(
-        self,
-        words: tuple[bytes, ...],
-        is_terminal: Callable[[bytes], bool],
-        shorten: Callable[[bytes], bytes],
-    ) -> None:
-        self._mentions_end = re.compile(b"|".join(map(re.escape, words))).search
-        self._shorten = shorten
-        self._overlap = max(map(len, words))
+    __slots__ = ("_chunks", "_is_terminal", "_may_be_ending", "_unfinished", "_words", "finished")
+
+    def __init__(self, words: tuple[bytes, ...], is_terminal: Callable[[bytes], bool]) -> None:
+        self._words = words
         self._is_terminal = is_terminal
-        self._unread = bytearray()
+        self._chunks: list[bytes] = []
+        self._unfinished: bytearray | None = None
+        """The block that has begun and not ended, with its line ends as LF."""
         self._may_be_ending = False
-        self._events: list[Event] = []
+        """That block holds one of the words."""
         self.finished = False
 
     def feed(self, chunk: bytes) -> bool:
         if self.finished:
             return True
-        unread = self._unread
-        start = len(unread) - self._overlap
+        self._chunks.append(chunk)
+        if self._unfinished is None and chunk[-2:] == b"\n\n":
+            for word in self._words:
+                if chunk.rfind(word) >= 0:
+                    break
+            else:
+                return False
+        self.finished = self._ends_with(chunk)
+        return self.finished
+
+    def _ends_with(self, chunk: bytes) -> bool:
+        # The chunk before may have ended in the first half of a CRLF.
+        if chunk.startswith(b"\n") and len(self._chunks) > 1 and self._chunks[-2].endswith(b"\r"):
+            chunk = chunk[1:]
+        chunk, unread = _with_line_feeds(chunk), self._unfinished or bytearray()
+        start = max(len(unread) - 1, 0)
         unread += chunk
-        if self._may_be_ending or self._mentions_end(unread, start):
-            self._may_be_ending = True
-            if b"}" in chunk or b"]" in chunk:
-                self._read()
-        return self.finished
+        self._may_be_ending = self._may_be_ending or self._mentions_end(unread, start)
+        # Some clients act on a data line without waiting for its end, or for the blank one after it.
+        may_act = chunk.find(b"\n") >= 0 or chunk.rstrip().endswith((b"}", b"]"))
+        if self._may_be_ending and may_act and self._holds_terminal(unread):
+            return True
+        if (gap := unread.rfind(b"\n\n", start)) >= 0:
+            del unread[: gap + 2]
+            self._may_be_ending = self._mentions_end(unread, 0)
+        self._unfinished = unread or None
+        return False
 
-    def events(self) -> list[Event]:
-        """The events up to and including the terminal one."""
-        if not self.finished:
-            self._read()
-        return self._events
+    def _mentions_end(self, blocks: bytearray, start: int) -> bool:
+        return any(blocks.rfind(word, max(start - len(word), 0)) >= 0 for word in self._words)
 
-    def _read(self) -> None:
-        data = bytes(self._unread)
-        ends_in_return = data.endswith(b"\r")
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *blocks, rest = self._shorten(data).split(b"\n\n")
-        for block in blocks:
-            if event := read_event(block):
-                self._events.append(event)
-                if self._ends(event):
-                    return
-        # Some clients act on a data line without waiting for the blank one after it.
-        if (event := read_event(rest)) and self._ends(event):
-            self._events.append(event)
-            return
-        # A final CR may be half of a CRLF.
-        self._unread[:] = rest[:-1] + b"\r" if ends_in_return and rest else rest
-        self._may_be_ending = bool(self._mentions_end(self._unread))
+    def _holds_terminal(self, blocks: bytearray) -> bool:
+        for word in self._words:
+            start = len(blocks)
+            while (found := blocks.rfind(word, 0, start)) >= 0:
+                start, end = blocks.rfind(b"\n\n", 0, found) + 1, blocks.find(b"\n\n", found)
+                event = read_event(bytes(blocks[start : end if end >= 0 else None]).lstrip(b"\n"))
+                if event and self._is_terminal(event.data):
+                    return True
+        return False
 
-    def _ends(self, event: Event) -> bool:
-        self.finished = self._is_terminal(event.data)
-        return self.finished
+    def stream(self) -> bytes:
+        """All that has been fed, with its line ends as LF."""
+        return _with_line_feeds(b"".join(self._chunks))
+
+
+def until_terminal(stream: bytes, is_terminal: Callable[[bytes], bool]) -> tuple[list[Event], bool]:
+    """The events up to and including the terminal one, and whether there is one."""
+    blocks, events = stream.split(b"\n\n"), list[Event]()
+    for number, block in enumerate(blocks, 1):
+        if event := read_event(block):
+            if is_terminal(event.data):
+                return [*events, event], True
+            if number < len(blocks):
+                events.append(event)
+    return events, False
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if data.find(b"\r") >= 0 else data
 
 
 def read_event(block: bytes) -> Event | None:

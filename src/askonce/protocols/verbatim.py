@@ -120,5 +120,8 @@ class _Recorder:
         self._chunks.append(chunk)
         return self._ends(chunk)
 
+    def shorten(self) -> int:
+        return sum(map(len, self._chunks))
+
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
         return self._api.judge_stream(b"".join(self._chunks), self._form, rules)

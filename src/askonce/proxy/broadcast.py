@@ -1,7 +1,9 @@
 """One upstream response, read by its own caller and by every waiter at their own pace."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Callable
+from itertools import accumulate
 
 from askonce.core.errors import CutStream
 from askonce.core.outcome import Reason
@@ -10,22 +12,43 @@ from askonce.engine.flight import Flight
 from askonce.protocols.base import Api, Form
 from askonce.proxy.response import CheckedResponse
 from askonce.proxy.upstream import Relaying
-from askonce.runtime.base import Signal
+from askonce.runtime.base import LARGE_BYTES, Signal
+
+_MOST_CHUNKS = 1024
+
+
+def _first_of(chunks: list[bytes]) -> list[bytes]:
+    """A reader who is far behind catches up in steps, because joining all at once would hold up others."""
+    return (
+        chunks[: bisect_left(list(accumulate(map(len, chunks))), LARGE_BYTES) + 1] if chunks[1:] else chunks
+    )
 
 
 class Broadcast:
+    __slots__ = (
+        "_flight",
+        "_lock",
+        "_more",
+        "chunks",
+        "cut",
+        "ended",
+        "engine",
+        "first",
+        "form",
+        "handed_over",
+        "is_followed",
+        "response",
+    )
     response: CheckedResponse
     """Set once the upstream has answered."""
-    ended = False
-    cut = False
-    handed_over = False
-    """It is private or outgrew the limit, so its own caller reads the rest straight from the response."""
-    first: "Listener | None" = None
-    """The caller who led the flight, until it leaves."""
-    is_followed = False
-    _more: Signal | None = None
 
     def __init__(self, form: Form, flight: Flight, engine: Engine) -> None:
+        self.first: Listener | None = None
+        """The caller who led the flight, until it leaves."""
+        self.is_followed = self.ended = self.cut = False
+        self.handed_over = False
+        """It is private or outgrew the limit, so its own caller reads the rest straight from the response."""
+        self._more: Signal | None = None
         self.form = form
         self._flight: Flight | None = flight
         self.engine = engine
@@ -37,7 +60,13 @@ class Broadcast:
         first, chunks = self.first, self.chunks
         if self._flight is not None:
             self._flight.stalled = False
-        if first and first.relay and first.waiting and first.position == len(chunks) and first.relay(chunk):
+        if (
+            first
+            and first.waiting
+            and first.position == len(chunks)
+            and (relay := first.relay)
+            and relay(chunk)
+        ):
             first.position += 1
             chunks.append(chunk)
             if not self.is_followed:
@@ -65,7 +94,7 @@ class Broadcast:
         while True:
             with self._lock:
                 if len(self.chunks) > listener.position or self.ended:
-                    return self.chunks[listener.position :]
+                    return _first_of(self.chunks[listener.position : listener.position + _MOST_CHUNKS])
                 more = self._more = self._more or self.engine.runtime.signal()
             if not await more.wait(patience):
                 raise CutStream("the shared answer stalled") from TimeoutError()
@@ -74,10 +103,7 @@ class Broadcast:
 class Listener(Relaying):
     """One caller's view of a broadcast, as a body with the upstream's bytes unchanged."""
 
-    position = 0
-    """How many of the chunks it has had."""
-    waiting = False
-    closed = False
+    __slots__ = ("_broadcast", "_flight", "_patience", "closed", "position", "waiting")
 
     def __init__(
         self,
@@ -87,6 +113,10 @@ class Listener(Relaying):
         *,
         first: bool = False,
     ) -> None:
+        self.relay = None
+        self.position = 0
+        """How many of the chunks it has had."""
+        self.waiting = self.closed = False
         self._patience = patience
         self._broadcast = broadcast
         self._flight = flight

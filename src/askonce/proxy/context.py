@@ -16,7 +16,7 @@ from askonce.engine.flight import Ending, Flight
 from askonce.engine.read_through import ReadThrough
 from askonce.engine.request import NO_DIRECTIVES, PendingEntry
 from askonce.protocols import ids
-from askonce.protocols.base import Answer, Api, Json
+from askonce.protocols.base import Answer, Api, Form, Json
 from askonce.proxy.admission import Admission
 from askonce.proxy.broadcast import Broadcast, Follower, Listener
 from askonce.proxy.cookies import ProviderCookies
@@ -36,7 +36,7 @@ from askonce.proxy.stored import (
     view_of,
 )
 from askonce.proxy.upstream import Upstream, UpstreamRequest, parsed_body
-from askonce.runtime.base import Compute, compute_inline
+from askonce.runtime.base import LARGE_BYTES, Compute, compute_inline
 from askonce.stores.local import LocalCopy
 
 log = logging.getLogger("askonce")
@@ -98,6 +98,7 @@ class RequestContext(ReadThrough[Reply]):
     observers: tuple[Observer, ...] = ()
     """Those that hear of this request alone, after the proxy's."""
     _holds = 1
+    _prepared: tuple[LocalCopy, RenderedResponse | Reason] | None = None
 
     def __init__(
         self,
@@ -151,12 +152,26 @@ class RequestContext(ReadThrough[Reply]):
         self.outcome.seconds = time.perf_counter() - self.began
         self.proxy.emit(self.outcome, self)
 
+    def is_slow_to_serve(self, copy: LocalCopy) -> bool:
+        return self._effort(copy) > LARGE_BYTES and self._view_name() not in copy.views
+
+    def _effort(self, copy: LocalCopy) -> int:
+        return self.plan.traits.form.effort(len(copy.payload))
+
+    def _view_name(self) -> tuple[Form, str]:
+        return self.plan.traits.form, self.plan.rules.digest
+
+    async def prepare(self, copy: LocalCopy) -> None:
+        if self.is_slow_to_serve(copy):
+            work = partial(_rendered, copy.payload, self.plan)
+            self._prepared = copy, await self.proxy.compute(work, self._effort(copy))
+
     def serve(self, copy: LocalCopy, result: Result, now: float) -> Reply | None:
-        plan, meta = self.plan, copy.meta
-        name = plan.traits.form, plan.rules.digest
+        plan, meta, name = self.plan, copy.meta, self._view_name()
         view: RenderedResponse | None = copy.views.get(name)
         if view is None:
-            rendered = rendered_for(unpack(copy.payload), plan)
+            prepared = self._prepared
+            rendered = prepared[1] if prepared and prepared[0] is copy else _rendered(copy.payload, plan)
             if isinstance(rendered, Reason):
                 self.declined = rendered
                 return None
@@ -227,9 +242,9 @@ class RequestContext(ReadThrough[Reply]):
 
     async def responded(self, response: CheckedResponse) -> None:
         self.directives = response.directives
-        await self.proxy.cookies.remember(
-            self.request, self.plan.api is not None, response.status, response.headers
-        )
+        if response.sets_cookies:
+            is_model_call = self.plan.api is not None
+            await self.proxy.cookies.remember(self.request, is_model_call, response.status, response.headers)
 
     def finished(self, response: CheckedResponse) -> None:
         if response.verdict is not None and self.outcome.result in (Result.MISS, Result.BYPASS):
@@ -289,7 +304,9 @@ class RequestContext(ReadThrough[Reply]):
                 and not is_admitted(stored, self.plan)
             ):
                 return Ending.ALONE
-            if (view := view_of(stored, self.api, traits.form, self.plan.policy.zero_usage)) is None:
+            work = partial(view_of, stored, self.api, traits.form, self.plan.policy.zero_usage)
+            size = len(verdict.answer.document or b"") + len(verdict.answer.stream or b"")
+            if (view := await self.proxy.compute(work, traits.form.effort(size))) is None:
                 self.outcome.reason = Reason.FORM
                 return Ending.AGAIN
             return self._shared(flight, response, self._reply(view, self.outcome.entry))
@@ -324,6 +341,10 @@ class RequestContext(ReadThrough[Reply]):
         self.meta = flight.meta
         if release:
             self.release()
+
+
+def _rendered(payload: bytes, plan: Plan) -> RenderedResponse | Reason:
+    return rendered_for(unpack(payload), plan)
 
 
 def _question_to_keep(request: Request, plan: Plan) -> str:

@@ -108,7 +108,11 @@ _OF_THIS_HOP = frozenset(b"host content-length accept-encoding expect".split())
 _NOT_FORWARDED = HOP_BY_HOP | _OF_THIS_HOP
 _TELEMETRY = (
     b"user-agent accept cache-control askonce-session x-goog-api-client x-server-timeout x-amz-user-agent "
-    b"amz-sdk-invocation-id amz-sdk-request"
+    b"amz-sdk-invocation-id amz-sdk-request "
+    # Their prefix covers these too, but a name lets the planner skip them unread.
+    b"x-stainless-lang x-stainless-package-version x-stainless-os x-stainless-arch x-stainless-async "
+    b"x-stainless-runtime x-stainless-runtime-version x-stainless-retry-count x-stainless-read-timeout "
+    b"x-stainless-timeout"
 )
 _TRACING = (
     b"traceparent tracestate b3 sentry-trace uber-trace-id newrelic request-id x-request-id request-context "
@@ -156,10 +160,16 @@ def keyed_part(name: bytes, value: bytes) -> bytes | None:
 
 def end_to_end(headers: list[Header], dropped: frozenset[bytes] = HOP_BY_HOP) -> list[Header]:
     """The headers without the dropped ones, and without those that `Connection` names."""
-    for name, value in headers:
-        if name == b"connection" and value != b"keep-alive":
-            dropped = dropped.union(map(bytes.strip, value.lower().split(b",")))
-    return [pair for pair in headers if pair[0] not in dropped]
+    kept, named = [], b""
+    for pair in headers:
+        if pair[0] not in dropped:
+            kept.append(pair)
+        elif pair[0] == b"connection" and pair[1] not in (b"keep-alive", b"close"):
+            named += b"," + pair[1].lower()
+    if not named:
+        return kept
+    dropped = frozenset(map(bytes.strip, named.split(b",")))
+    return [pair for pair in kept if pair[0] not in dropped]
 
 
 def forwarded(headers: list[Header]) -> list[Header]:

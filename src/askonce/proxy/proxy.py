@@ -113,6 +113,8 @@ class Proxy(ProxyState):
         if lookup is None or lookup.copy is None:
             return None
         context = RequestContext(self, request, plan, upstream, began)
+        if context.is_slow_to_serve(lookup.copy):
+            return None
         context.cache_request, context.lookup = plan.cache_requests[0], lookup
         reply = context.deliver(lookup.copy, Result.HIT, lookup.now)
         return reply and _labelled(reply, context)

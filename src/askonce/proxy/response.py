@@ -10,7 +10,7 @@ from askonce.proxy.http import Header, Reply, Response
 from askonce.proxy.response_headers import OWN_HEADERS, read_directives, vary_names
 from askonce.proxy.stored import STORED_HEADERS, StoredResponse, varying
 from askonce.proxy.upstream import Relaying, UpstreamRequest
-from askonce.runtime.base import Compute
+from askonce.runtime.base import LARGE_BYTES, Compute
 from askonce.settings.policy import Rules
 
 DETERMINISTIC_REFUSALS = (400, 404, 413, 422)
@@ -41,8 +41,29 @@ class CheckedResponse(Relaying):
     A client may act on those bytes at once, and its next request must then find the entry.
     """
 
-    _checked: bool | None = None
-    """Whether the piece that `read` is about to get is the last, if the relay has checked it already."""
+    __slots__ = (
+        "_accumulator",
+        "_checked",
+        "_chunks",
+        "_closed",
+        "_compute",
+        "_content_type",
+        "_finished",
+        "_length",
+        "_limit",
+        "_response",
+        "directives",
+        "error",
+        "headers",
+        "plan",
+        "received",
+        "refuses_key",
+        "sets_cookies",
+        "status",
+        "streamed",
+        "vary",
+        "verdict",
+    )
 
     def __init__(
         self,
@@ -54,9 +75,16 @@ class CheckedResponse(Relaying):
         closed: Callable[["CheckedResponse"], None],
         error: RequestError | None = None,
     ) -> None:
+        self.relay = None
+        self._checked: bool | None = None
+        """Whether the piece that `read` is about to get is the last, if the relay has checked it already."""
         plan = self.plan = call.plan
         self.status = response.status
-        self.headers: list[Header] = [pair for pair in response.headers if pair[0] not in OWN_HEADERS]
+        headers, named = response.headers, dict(response.headers)
+        if not OWN_HEADERS.isdisjoint(named):
+            headers = [pair for pair in headers if pair[0] not in OWN_HEADERS]
+        self.headers: list[Header] = headers
+        self.sets_cookies = b"set-cookie" in named
         self.error = error
         self.directives = read_directives(self.headers, plan.service.settings.obey_cache_control)
         self.verdict: Verdict | None = None
@@ -67,7 +95,6 @@ class CheckedResponse(Relaying):
         self._finished = finished
         self._closed: Callable[[CheckedResponse], None] | None = closed
         self._chunks: list[bytes] = []
-        named = dict(self.headers)
         length = named.get(b"content-length", b"")
         self._length = int(length) if length.isdigit() else None
         self.vary = varying(vary_names(self.headers), call.request.headers) if b"vary" in named else []
@@ -108,8 +135,8 @@ class CheckedResponse(Relaying):
 
     def _pass_on(self, chunk: bytes) -> bool:
         """The last piece waits for `read`, which stores the answer first."""
-        is_last = self._check(chunk)
-        if not is_last and self.relay is not None and self.relay(chunk):
+        is_last, relay = self._check(chunk), self.relay
+        if not is_last and relay is not None and relay(chunk):
             return True
         self._checked = is_last
         return False
@@ -148,10 +175,14 @@ class CheckedResponse(Relaying):
             return Verdict(None, Reason.ERROR)
         if self.streamed != plan.traits.form.stream:
             return Verdict(None, Reason.MALFORMED)
-        if self._accumulator is not None:
-            return self._accumulator.verdict(plan.policy, plan.traits.limit)
-        work = partial(_judged, plan.api, self._chunks, plan.policy, plan.traits.limit, self._content_type)
-        return await self._compute(work, self.received)
+        rules, limit, size = plan.policy, plan.traits.limit, self.received
+        if self._accumulator is None:
+            work = partial(_judged, plan.api, self._chunks, rules, limit, self._content_type)
+        else:
+            # Most streams shrink to a few events, which are not worth sending to another process.
+            size = size if size > LARGE_BYTES else self._accumulator.shorten()
+            work = partial(self._accumulator.verdict, rules, limit)
+        return await self._compute(work, plan.traits.form.effort(size))
 
     async def _finish(self, verdict: Verdict) -> None:
         if self.verdict is None and self._closed is not None:

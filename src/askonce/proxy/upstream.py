@@ -35,7 +35,10 @@ class Relaying:
     the piece has been passed on. If not, `read` returns it as usual.
     """
 
-    relay: Callable[[bytes], bool] | None = None
+    # With hundreds of streams, no object is still in the processor's cache when its next piece comes. So all
+    # that a piece touches has slots, which are quicker to reach than ordinary attributes.
+    __slots__ = ("relay",)
+    relay: Callable[[bytes], bool] | None
 
 
 class Upstream(Protocol):

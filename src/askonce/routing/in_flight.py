@@ -16,11 +16,7 @@ from askonce.routing.router import Assignment, Router
 class InFlightRequest(Relaying):
     """Once answered, it stands in for the response, and so sees its first byte and its end."""
 
-    status = 0
     headers: list[Header]
-    _response: Response | None = None
-    _closed = False
-    _has_begun = False
 
     def __init__(
         self,
@@ -30,6 +26,10 @@ class InFlightRequest(Relaying):
         assignment: Assignment | None,
         sampler: DiagnosisSampler | None,
     ) -> None:
+        self.relay = None
+        self.status = 0
+        self._response: Response | None = None
+        self._closed = self._has_begun = False
         self._call = call
         self._backend = backend
         self._router = router

@@ -1,6 +1,6 @@
 """What every store provides. A method that cannot do its work raises StoreError, without a long wait."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import Protocol
 
@@ -63,6 +63,10 @@ class Candidate(Struct, frozen=True, gc=False):
     hits: int
     cursor: str
     """Continues the listing after this entry."""
+
+
+WordsOf = Callable[[Entry], Awaitable[Collection[bytes]]]
+"""Gives the words by which an entry is found."""
 
 
 class Store(Protocol):
@@ -131,7 +135,7 @@ class Store(Protocol):
     async def unindexed(self) -> bool:
         """Whether `index_some` has work to do."""
 
-    async def index_some(self, words_of: Callable[[Entry], Collection[bytes]]) -> bool:
+    async def index_some(self, words_of: WordsOf) -> bool:
         """Spend a few milliseconds on the index that `candidates` uses. False once it is up to date."""
 
     async def claim(self, lease: Lease, seconds: float, outranks: int = 0) -> Claim:

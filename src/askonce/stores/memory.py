@@ -14,7 +14,7 @@ from askonce.core.entry import Entry, EntryMeta, decode_meta, encode_meta
 from askonce.core.invalidation import EVERYTHING, Change, Ledger, Markers
 from askonce.settings.store import StoreLimits, StoreSettings
 from askonce.stores import base
-from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage
+from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage, WordsOf
 
 T = TypeVar("T")
 
@@ -247,7 +247,7 @@ class MemoryStore:
     async def unindexed(self) -> bool:
         return False
 
-    async def index_some(self, words_of: Callable[[Entry], Collection[bytes]]) -> bool:
+    async def index_some(self, words_of: WordsOf) -> bool:
         return False
 
     def _holds(self, lease: Lease) -> bool:

@@ -6,6 +6,7 @@ stores give the same results.
 
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec import Struct
 from askonce.core.entry import Entry
 from askonce.core.errors import RequestError
 from askonce.core.invalidation import ANY_MODEL, Change, Selector, change_for, survives
-from askonce.runtime.base import Runtime, Signal
+from askonce.runtime.base import Compute, Runtime, Signal, compute_inline
 from askonce.stores.base import Candidate, CandidateFilter, Store
 from askonce.stores.words import TextFilter, index_words
 
@@ -26,6 +27,11 @@ _MOST_WORDS = 8
 _SHORT_PAUSE_SECONDS = 0.001
 _BUSY_PAUSE = 30
 """While the process is busy with requests, indexing pauses for this many times as long as it has worked."""
+_EFFORT = 4
+"""Finding the words in a payload takes about this many times as long as reading a body of its size."""
+
+TextsOf = Callable[[Entry], tuple[str, ...] | None]
+"""Gives the texts by which an entry is found, or None if it has none."""
 
 
 class EntryQuery(Struct, frozen=True):
@@ -73,18 +79,22 @@ class _Conditions:
         self.filter = CandidateFilter(words, markers, query.id_prefix.strip(), by_hits=query.order == "hits")
 
 
-class EntrySearch:
-    """`texts_of` gives the texts by which an entry is found, or None if it has none."""
+def _text_of(entry: Entry, texts_of: TextsOf) -> str:
+    return "\n".join(texts_of(entry) or ())
 
+
+def _words_of(entry: Entry, texts_of: TextsOf) -> set[bytes]:
+    return index_words(_text_of(entry, texts_of))
+
+
+class EntrySearch:
     def __init__(
-        self, store: Store, runtime: Runtime, texts_of: Callable[[Entry], tuple[str, ...] | None]
+        self, store: Store, runtime: Runtime, texts_of: TextsOf, compute: Compute = compute_inline
     ) -> None:
         self._store = store
         self._runtime = runtime
         self._texts_of = texts_of
-
-    def _text_of(self, entry: Entry) -> str:
-        return "\n".join(self._texts_of(entry) or ())
+        self._compute = compute
 
     async def find(self, query: EntryQuery, limit: int = 20, cursor: str = "") -> SearchPage:
         conditions, found = _Conditions(query), list[FoundEntry]()
@@ -144,7 +154,7 @@ class EntrySearch:
             (candidate, entry)
             for candidate in candidates
             if (entry := entries.get(candidate.meta.key))
-            and (not conditions.text or conditions.text.matches(self._text_of(entry)))
+            and (not conditions.text or conditions.text.matches(_text_of(entry, self._texts_of)))
         ]
 
     async def index(self, stopped: Signal | None = None) -> None:
@@ -159,5 +169,5 @@ class EntrySearch:
                 return
             began = time.process_time()
 
-    def _words_of(self, entry: Entry) -> set[bytes]:
-        return index_words(self._text_of(entry))
+    async def _words_of(self, entry: Entry) -> set[bytes]:
+        return await self._compute(partial(_words_of, entry, self._texts_of), len(entry.payload) * _EFFORT)

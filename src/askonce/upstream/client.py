@@ -123,7 +123,7 @@ class UpstreamClient:
         """
         origin, base = _split(replica)
         pool = self._pool(origin)
-        reads = pool.reads
+        heard = pool.heard
         try:
             async with asyncio.timeout(seconds):
                 connection = pool.idle() or await pool.connect()
@@ -133,7 +133,7 @@ class UpstreamClient:
                 finally:
                     response.close()
         except TimeoutError:
-            return 200 if pool.reads > reads else None
+            return 200 if pool.heard > heard else None
         except OSError as error:
             return 200 if error.errno in _OUT_OF_DESCRIPTORS else None
         return response.status

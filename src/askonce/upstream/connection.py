@@ -6,6 +6,7 @@ stream, which costs more than a compiled gateway spends on a token in all.
 
 import asyncio
 import re
+import time
 from collections.abc import Callable
 from typing import cast
 
@@ -30,15 +31,17 @@ class InvalidResponse(ConnectionError):
 
 
 class UpstreamResponse(Relaying):
-    status = 0
+    __slots__ = ("_connection", "chunks", "ended", "failure", "headers", "status", "unread", "waiter")
     headers: list[Header]
-    ended = False
-    failure: Exception | None = None
-    waiter: "asyncio.Future[bytes] | None" = None
-    """Gets the next chunk, or b"" when the headers have arrived or the state has changed."""
-    unread = 0
 
     def __init__(self, connection: "UpstreamConnection") -> None:
+        self.relay = None
+        self.status = 0
+        self.ended = False
+        self.failure: Exception | None = None
+        self.waiter: asyncio.Future[bytes] | None = None
+        """Gets the next chunk, or b"" when the headers have arrived or the state has changed."""
+        self.unread = 0
         self.chunks: list[bytes] = []
         self._connection = connection
 
@@ -83,16 +86,41 @@ class UpstreamResponse(Relaying):
 class UpstreamConnection(asyncio.Protocol):
     """It carries one request at a time, and calls `released` whenever it is free for another or gone."""
 
+    __slots__ = (
+        "_deadline",
+        "_has_no_body",
+        "_header_bytes",
+        "_headers",
+        "_is_framed",
+        "_loop",
+        "_parser",
+        "_pieces",
+        "_reading",
+        "_released",
+        "_silence",
+        "_writable",
+        "closed",
+        "heard",
+        "on_body",
+        "response",
+        "transport",
+        "uploading",
+    )
+
     transport: asyncio.Transport
-    response: UpstreamResponse | None = None
-    closed = False
-    reads = 0
-    uploading = False
-    """The request's body has not all been sent, so the connection cannot be used again."""
-    _writable: "asyncio.Future[None] | None" = None
-    _reading = True
 
     def __init__(self, released: Callable[["UpstreamConnection"], None]) -> None:
+        self.response: UpstreamResponse | None = None
+        self.heard = 0.0
+        """When the upstream last sent anything, on the monotonic clock."""
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        """The parser calls it."""
+        self.closed = False
+        self.uploading = False
+        """The request's body has not all been sent, so the connection cannot be used again."""
+        self._writable: asyncio.Future[None] | None = None
+        self._reading = True
         self._released = released
         self._loop = asyncio.get_running_loop()
         self._deadline = Deadline(self._timed_out)
@@ -100,7 +128,6 @@ class UpstreamConnection(asyncio.Protocol):
         # A header that holds a control byte is dropped below, which is better than failing the answer.
         self._parser.set_dangerous_leniencies(lenient_headers=True)
         self._headers: list[Header] = []
-        self._pieces: list[bytes] = []
 
     def send(self, request_head: bytes, body: bytes, silence: float) -> UpstreamResponse:
         """`silence` is the longest that the upstream may send nothing while somebody waits for it."""
@@ -143,7 +170,12 @@ class UpstreamConnection(asyncio.Protocol):
         self._released(self)
 
     def _timed_out(self) -> None:
-        if self.response is None or self.response.waiter is not None:
+        if self.response is None:
+            self.abort(TimeoutError())
+        elif (left := self.heard + self._silence - time.monotonic()) > 0 and self.response.status:
+            # Pieces that are relayed do not move the deadline themselves.
+            self._deadline.set(left)
+        elif self.response.waiter is not None:
             self.abort(TimeoutError())
 
     # What the event loop calls
@@ -170,17 +202,16 @@ class UpstreamConnection(asyncio.Protocol):
         if response is None:
             return self.abort(InvalidResponse())
         valid = True
-        self.reads += 1
+        self.heard = time.monotonic()
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             valid = False
         if pieces := self._pieces:
-            self._pieces = []
             chunk, relay = b"".join(pieces), response.relay
-            if relay is not None and response.waiter is not None and not response.ended and relay(chunk):
-                self._deadline.set(self._silence)
-            elif not response.wake(chunk):
+            pieces.clear()
+            is_awaited = response.waiter is not None and not response.ended
+            if not ((is_awaited and relay is not None and relay(chunk)) or response.wake(chunk)):
                 self._keep(response, chunk)
         elif not response.status:
             self._header_bytes += len(data)
@@ -220,9 +251,6 @@ class UpstreamConnection(asyncio.Protocol):
         response.wake()
         if self._has_no_body:
             self._end(reusable=False)
-
-    def on_body(self, piece: bytes) -> None:
-        self._pieces.append(piece)
 
     def on_message_complete(self) -> None:
         self._headers = []  # Trailers are dropped.

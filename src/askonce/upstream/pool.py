@@ -56,16 +56,16 @@ class Pool:
         self._addresses: TTLCache[str, list[aiohappyeyeballs.AddrInfoType]] = TTLCache(1, _ADDRESS_SECONDS)
         self._idle: dict[UpstreamConnection, None] = {}
         self._open: set[UpstreamConnection] = set()
-        self._closed_reads = 0
+        self._heard_on_closed = 0.0
 
     @property
     def busy(self) -> int:
         return len(self._open) - len(self._idle)
 
     @property
-    def reads(self) -> int:
-        """It rises whenever the upstream sends anything."""
-        return self._closed_reads + sum(connection.reads for connection in self._open)
+    def heard(self) -> float:
+        """When the upstream last sent anything, on the monotonic clock."""
+        return max([self._heard_on_closed, *(connection.heard for connection in self._open)])
 
     def idle(self) -> UpstreamConnection | None:
         """The one that was used last, so that the others time out when fewer are needed."""
@@ -116,7 +116,7 @@ class Pool:
         if connection.closed:
             self._idle.pop(connection, None)
             self._open.discard(connection)
-            self._closed_reads += connection.reads
+            self._heard_on_closed = max(self._heard_on_closed, connection.heard)
         else:
             self._idle[connection] = None
 

@@ -74,10 +74,9 @@ class AuditMonitor:
             if self._rate and outcome.result is _HIT and random() < self._rate:
                 self.auditor.begin(outcome, context)
             if self._counting:
-                session, sessions = None, self._sessions
-                for name, value in context.request.headers:
-                    if name in sessions:
-                        session = value
+                session, named = None, dict(context.request.headers)
+                for name in self._sessions:
+                    session = named.get(name, session)
                 reasked = self._reasks.served(context, session)
         elif outcome.reason is Reason.SHADOW:
             # Without a copy, the withheld answer was the semantic tier's, and the tier judges it.

@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from askonce.core.errors import SettingsError, StoreError
 from askonce.core.invalidation import Change, Ledger, Markers
 from askonce.runtime.base import Runtime
 from askonce.settings.store import StoreLimits, StoreSettings
-from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage
+from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage, WordsOf
 from askonce.stores.checksum import peek, seal, unseal
 from askonce.stores.clock import backdated
 from askonce.stores.hits import PendingHits
@@ -199,7 +199,7 @@ class RedisStore:
     async def unindexed(self) -> bool:
         return await self._quotas.has_unranked()
 
-    async def index_some(self, words_of: Callable[[Entry], Collection[bytes]]) -> bool:
+    async def index_some(self, words_of: WordsOf) -> bool:
         """Only the order of entries is indexed. Their words would take too much of the server's memory."""
         if more := await self.unindexed():
             await self._quotas.rank_some()

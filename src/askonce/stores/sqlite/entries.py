@@ -14,19 +14,25 @@ from askonce.stores.sqlite.schema import EMPTY_PAGES
 _USED_SHARE = 0.8
 """Entries without a hit are evicted first, unless those with hits fill more than this share of the store."""
 _SCAN_ROWS = 200
-_SELECT = "SELECT key, head, payload, drift FROM entries JOIN payloads USING (id) WHERE key "
+_SELECT = """SELECT key, head, CASE WHEN size <= ? THEN payload END, drift
+    FROM entries JOIN payloads USING (id) WHERE key """
 
 
-def read_entries(db: sqlite3.Connection, keys: Collection[str], now: float, drift: float) -> dict[str, Entry]:
+def read_entries(
+    db: sqlite3.Connection, keys: Collection[str], now: float, drift: float, largest: float
+) -> dict[str, Entry] | None:
+    """None if one of them has more than `largest` bytes."""
     if len(keys) == 1:
-        rows = db.execute(_SELECT + "= ?", tuple(keys))
+        rows = db.execute(_SELECT + "= ?", (largest, *keys))
     else:
-        rows = db.execute(_SELECT + "IN (SELECT value FROM json_each(?))", (as_json(keys),))
-    return {
-        key: backdated(entry, drift - drift_then, now)
-        for key, meta, payload, drift_then in rows
-        if (entry := unseal(key, meta, payload))
-    }
+        rows = db.execute(_SELECT + "IN (SELECT value FROM json_each(?))", (largest, as_json(keys)))
+    found = {}
+    for key, meta, payload, drift_then in rows.fetchall():
+        if payload is None:
+            return None
+        if entry := unseal(key, meta, payload):
+            found[key] = backdated(entry, drift - drift_then, now)
+    return found
 
 
 def scan_entries(db: sqlite3.Connection, cursor: str) -> Page:

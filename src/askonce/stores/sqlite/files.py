@@ -87,10 +87,11 @@ class SqliteConnection:
     Work that finds the disk full is run again, so it should have no effects outside the database.
     """
 
-    def __init__(self, files: DatabaseFiles, *, wait: float, durable: bool) -> None:
+    def __init__(self, files: DatabaseFiles, *, wait: float, durable: bool, cache_mb: int = 16) -> None:
         self._files = files
         self._wait = wait
         self._durable = durable
+        self._cache_mb = cache_mb
         self._db: sqlite3.Connection | None = None
         self._opened: tuple[int, int] | None = None
         self._growth_limited_until = 0.0
@@ -224,7 +225,7 @@ class SqliteConnection:
             self._files.prepare(db, self._files.database)
             db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
             db.execute("PRAGMA secure_delete = ON")
-            db.execute("PRAGMA cache_size = -16384")
+            db.execute(f"PRAGMA cache_size = -{self._cache_mb * 1024}")
             db.execute("PRAGMA temp_store = MEMORY")
             # Checkpoints sync the disk, so they belong to the routine work; this is only a backstop.
             db.execute("PRAGMA wal_autocheckpoint = 20000")

@@ -7,7 +7,7 @@ words on disk until it is rebuilt. These rows are overwritten when their entry i
 
 import sqlite3
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,9 +57,9 @@ def _hash_marker(name: str) -> bytes:
     return xxh32_digest(name.encode(errors="surrogatepass"))[1:]
 
 
-def hash_terms(entry: Entry | None, words_of: Callable[[Entry], Collection[bytes]]) -> list[bytearray]:
+def hash_terms(entry: Entry | None, entry_words: Collection[bytes]) -> list[bytearray]:
     """One value for each bucket. They are empty for an entry that is damaged."""
-    hashes = sorted(map(xxh32_digest, words_of(entry) if entry else ()))
+    hashes = sorted(map(xxh32_digest, entry_words))
     words = bytearray().join(hashes)
     del words[::4]
     bounds = [*(3 * bisect_left(hashes, start) for start in _WORD_BUCKET_STARTS), len(words)]

@@ -6,6 +6,7 @@ database file for the pages that the log has added. The reserve is a file that h
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -83,10 +84,13 @@ class Reserve:
         return True
 
     def _grow_to(self, size: int) -> bool:
-        # The bytes are really written, since a file with holes sets nothing aside.
+        # A file with holes sets nothing aside. Allocating is far quicker than writing, where it works.
         try:
             with open(self._path, "ab", opener=open_private) as file:
-                file.write(bytes(max(size - file.tell(), 0)))
+                if sys.platform == "linux" and size > file.tell():
+                    with suppress(OSError):
+                        os.posix_fallocate(file.fileno(), file.tell(), size - file.tell())
+                file.write(bytes(max(size - file.seek(0, os.SEEK_END), 0)))
         except OSError:
             return False
         return True

@@ -1,5 +1,6 @@
 """The store interface on SQLite, shared by every process that opens the same data folder."""
 
+import math
 import shutil
 import sqlite3
 import time
@@ -12,11 +13,11 @@ from typing import TypeVar
 from askonce.core.entry import Entry
 from askonce.core.errors import StoreError
 from askonce.core.invalidation import Change, Ledger, Markers
-from askonce.runtime.base import Runtime
+from askonce.runtime.base import LARGE_BYTES, Runtime
 from askonce.settings.base import MEGABYTE
 from askonce.settings.store import StoreLimits, StoreSettings
 from askonce.stores import base
-from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage
+from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage, WordsOf
 from askonce.stores.checksum import seal
 from askonce.stores.hits import PendingHits
 from askonce.stores.limits import EntryLimits
@@ -51,7 +52,8 @@ class SqliteStore:
         self._durable = SqliteConnection(self._files, wait=3, durable=True)
         self._routine = SqliteConnection(self._files, wait=0.1, durable=False)
         self._searching = SqliteConnection(self._files, wait=1, durable=False)
-        self._connections = (self._searching, self._routine, self._durable, self._quick)
+        self._bulky = SqliteConnection(self._files, wait=1, durable=False, cache_mb=1)
+        self._connections = (self._bulky, self._searching, self._routine, self._durable, self._quick)
         self._writer = Writer(self._quick, runtime)
         self._clock = SteadyClock()
         self._clock_noted = -float("inf")
@@ -99,12 +101,22 @@ class SqliteStore:
                     raise
                 await self._runtime.sleep(0.002)
 
-    async def _write(self, work: Work[T]) -> T:
+    async def _write(self, work: Work[T], size: int = 0) -> T:
+        write = self._writer.write if size <= LARGE_BYTES else partial(self._in_thread, writes=True)
         try:
-            return await self._writer.write(work)
+            return await write(work)
         except DiskFull:
             await self._runtime.offload(self._shrink_to_fit_disk)
-            return await self._writer.write(work)
+            return await write(work)
+
+    async def _in_thread(self, work: Work[T], writes: bool = False) -> T:
+        """Large entries are read and written on a connection of their own, while other requests go on."""
+
+        def run() -> T:
+            self._bulky.follow()
+            return self._bulky.transact(work) if writes else self._bulky.run(work)
+
+        return await self._runtime.offload(run)
 
     async def ledger(self) -> Ledger:
         return self.known_ledger() or await self._reread_ledger()
@@ -154,7 +166,13 @@ class SqliteStore:
 
     async def get(self, keys: Collection[str]) -> dict[str, Entry]:
         now = self._runtime.now()
-        return await self._read(lambda db: rows.read_entries(db, keys, now, self._clock.drift(now)))
+
+        def read(db: sqlite3.Connection, largest: float = LARGE_BYTES) -> dict[str, Entry] | None:
+            return rows.read_entries(db, keys, now, self._clock.drift(now), largest)
+
+        if (found := await self._read(read)) is None:
+            found = await self._in_thread(partial(read, largest=math.inf))
+        return found or {}
 
     async def put(self, entries: Collection[Entry], lease: Lease | None = None) -> bool:
         if not self._limits.is_known:
@@ -176,7 +194,7 @@ class SqliteStore:
                 self._files.reserve.expect_row(size)
             return True
 
-        return await self._write(put)
+        return await self._write(put, sum([size for _, _, size in sized]))
 
     def _make_room(self, db: sqlite3.Connection, owner: str, size: int) -> None:
         quota = self.limits.quota(owner) if size else None
@@ -250,11 +268,14 @@ class SqliteStore:
     async def unindexed(self) -> bool:
         return await self._read(index.has_unindexed)
 
-    async def index_some(self, words_of: Callable[[Entry], Collection[bytes]]) -> bool:
+    async def index_some(self, words_of: WordsOf) -> bool:
         if not self._limits.is_known:
             await self._limits.refresh()
-        unindexed = await self._read(index.read_unindexed)
-        hashed = [(each, index.hash_terms(each.entry, words_of)) for each in unindexed]
+        unindexed = await self._in_thread(index.read_unindexed)
+        hashed = [
+            (each, index.hash_terms(each.entry, await words_of(each.entry) if each.entry else ()))
+            for each in unindexed
+        ]
 
         def write(db: sqlite3.Connection) -> None:
             index.write_terms(db, hashed)
