@@ -31,7 +31,7 @@ POLICIES = {
     "askonce, 4 gateways": lambda prompts, n: Product(prompts, n, routers=4, shared=False),
 }
 VARIANTS = {
-    "askonce, 4 gateways on one store": lambda prompts, n: Product(
+    "askonce, 4 gateways on a distant store": lambda prompts, n: Product(
         prompts, n, routers=4, shared=False, news=0.1
     ),
     "askonce, 4 workers": lambda prompts, n: Product(prompts, n, routers=4),

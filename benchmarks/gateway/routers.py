@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -158,7 +159,10 @@ class _Recorded(simulation.Policy):
         return self._homes[number]
 
 
-async def _routed(rig: Rig, name: str, requests: list[traces.Request]) -> Row:
+async def replayed(
+    name: str, requests: list[traces.Request], speed: float, routers: Callable[[list[str]], list[Server]]
+) -> Row:
+    """`routers` makes them for the replicas' URLs. Each request goes to one of them at random."""
     homes: dict[int, int] = {}
 
     def replica(number: int) -> Handler:
@@ -169,12 +173,12 @@ async def _routed(rig: Rig, name: str, requests: list[traces.Request]) -> Row:
             index, cached, tokens = int((await request.json())["user"]), 0, 1
             await response.prepare(request)
             if index >= 0:
-                homes[index], now = number, time.monotonic() * _SPEED
+                homes[index], now = number, time.monotonic() * speed
                 cached, first_token = engine.serve(requests[index]._replace(time=now))
                 tokens = requests[index].tokens
-                await asyncio.sleep((first_token - now) / _SPEED)
+                await asyncio.sleep((first_token - now) / speed)
             await response.write(_event("piece"))
-            await asyncio.sleep(requests[index].output * simulation.DECODE_SECONDS / _SPEED)
+            await asyncio.sleep(requests[index].output * simulation.DECODE_SECONDS / speed)
             usage = {
                 "prompt_tokens": tokens,
                 "completion_tokens": 1,
@@ -195,10 +199,13 @@ async def _routed(rig: Rig, name: str, requests: list[traces.Request]) -> Row:
     async with AsyncExitStack() as stack:
         urls = [await stack.enter_async_context(_model(replica(number))) for number in range(_REPLICAS)]
         first = {"user": "-1", "messages": [{"role": "user", "content": "first"}]}
-        client = await stack.enter_async_context(_client_of(_router(rig, name, urls), first))
-        start, before = time.monotonic() + 3, client.server.cpu_seconds()
-        await asyncio.gather(*(ask(client, n, start + one.time / _SPEED) for n, one in enumerate(requests)))
-        spent = client.server.cpu_seconds() - before
+        clients = [await stack.enter_async_context(_client_of(one, first)) for one in routers(urls)]
+        start, before = time.monotonic() + 3, sum(client.server.cpu_seconds() for client in clients)
+        pick = random.Random(0).choice
+        await asyncio.gather(
+            *(ask(pick(clients), n, start + one.time / speed) for n, one in enumerate(requests))
+        )
+        spent = sum(client.server.cpu_seconds() for client in clients) - before
     # Reuse and waits are worked out in the trace's own time from where each request went.
     figures, in_turn = (
         simulation.simulate(requests, policy, simulation.fleet(_REPLICAS))
@@ -242,5 +249,8 @@ def routed(rig: Rig) -> list[Row]:
         traces.recorded(rig.trace)[:_ROUTED] if rig.trace else simulation.loaded("agents", 1000, _REPLICAS, 2)
     )
     with pinned(rig.load_core):
-        rows = [uvloop.run(_routed(rig, name, requests)) for name in filter(rig.wants, ROUTERS)]
+        rows = [
+            uvloop.run(replayed(name, requests, _SPEED, lambda urls, name=name: [_router(rig, name, urls)]))
+            for name in filter(rig.wants, ROUTERS)
+        ]
     return _beside_smg(rows, {"CPU µs a request": 1.0, "p90 wait, of round robin's": 0.7})

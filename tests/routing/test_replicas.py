@@ -8,6 +8,8 @@ from aiohttp import web
 
 from askonce.core.outcome import Usage
 from askonce.protocols.registry import CHAT
+from askonce.routing import fleet
+from askonce.stores.base import Lease
 from testkit.gateways import GatewayProcess, until, verdict
 from testkit.origin import Origin, answer, begin_stream, render
 from tests.support.prompts import chat, prose
@@ -198,26 +200,55 @@ async def test_health_checks_take_a_replica_out_and_back_in(serve, replicas):
     assert {await where(gateway, replicas, context(user, 0)) for user in range(8, 30)} == {0, 1}
 
 
-async def test_gateways_on_one_store_keep_a_conversation_on_its_replica(
-    start, replicas, redis_server, namespace, tmp_path
-):
+@pytest.fixture
+async def two_gateways(start, replicas, redis_server, namespace, tmp_path):
+    """They share a store, and exchange no news in the background."""
     place = {"store": redis_server.url, "namespace": namespace, "upstream": [one.url for one in replicas]}
     gateways = [await start(data_dir=tmp_path / name, **place) for name in ("one", "other")]
-    routers = [gateway.gateway.upstream.service_routers["default"] for gateway in gateways]
-
-    async def sync():
-        for gateway, router in zip(gateways * 2, routers * 2, strict=True):
-            await router.sync_news(gateway.engine.store)
-
     for gateway in gateways:
         await gateway.gateway.assembly.janitor.stop()
-    await sync()
+    await exchange_news(gateways)
+    return gateways
+
+
+async def exchange_news(gateways):
+    for gateway in gateways * 2:
+        await gateway.gateway.upstream.service_routers["default"].fleet.sync()
+
+
+async def follows_the_other(gateways, replicas, user, *, news):
+    # The session pins the first turn to a replica that the prompt's own hash would seldom choose.
+    turns = [prose(user, 20_000), "An answer", "More"]
+    first = await where(gateways[user % 2], replicas, chat("", turns[0]), {"askonce-session": str(user)})
+    if news:
+        await exchange_news(gateways)
+    return await where(gateways[1 - user % 2], replicas, chat("", *turns)) == first
+
+
+async def test_gateways_on_one_store_keep_a_conversation_on_its_replica(two_gateways, replicas):
     for user in range(9):
-        # The session pins the first turn to a replica that the prompt's own hash would seldom choose.
-        turns = [prose(user, 20_000), "An answer", "More"]
-        first = await where(gateways[user % 2], replicas, chat("", turns[0]), {"askonce-session": str(user)})
-        await sync()
-        assert await where(gateways[1 - user % 2], replicas, chat("", *turns)) == first
+        assert await follows_the_other(two_gateways, replicas, user, news=True)
+
+
+@pytest.fixture
+async def taking_turns(two_gateways, replicas, monkeypatch):
+    """Each has heard of the other and has timed a replica, and no limit in seconds cuts a turn short."""
+    for name in ("_SHARE_OF_PREFILL", "_LONGEST_WAIT", "_TURN_SECONDS", "_KEPT_SECONDS"):
+        monkeypatch.setattr(fleet, name, 100_000)
+    for user in (100, 101):
+        await follows_the_other(two_gateways, replicas, user, news=True)
+    return two_gateways
+
+
+async def test_a_gateway_hears_of_every_earlier_choice_before_it_places_a_long_prompt(taking_turns, replicas):
+    for user in range(9):
+        assert await follows_the_other(taking_turns, replicas, user, news=False)
+
+
+async def test_a_turn_that_never_ends_does_not_keep_a_prompt_waiting(taking_turns, replicas, monkeypatch):
+    assert await taking_turns[0].engine.store.claim(Lease("placements:default", "stuck", 0), 100_000, 1)
+    monkeypatch.setattr(fleet, "_LONGEST_WAIT", 0.2)
+    await where(taking_turns[1], replicas, chat("", prose(0, 20_000)))
 
 
 async def test_a_draining_replica_finishes_its_stream_and_gets_nothing_new(serve, replicas):

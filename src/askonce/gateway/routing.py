@@ -37,7 +37,7 @@ class RoutingRoutes:
 
 @asynccontextmanager
 async def prefix_tier(gateway: Gateway) -> AsyncIterator[RoutingRoutes]:
-    dispatcher = Dispatcher(gateway.client, gateway.proxy.compute)
+    dispatcher = Dispatcher(gateway.client, gateway.proxy.compute, gateway.engine)
 
     async def follow_labels() -> None:
         # A bypassed request never reads the store, so it cannot bring the labels along.
@@ -46,7 +46,7 @@ async def prefix_tier(gateway: Gateway) -> AsyncIterator[RoutingRoutes]:
 
     async def sync_news() -> None:
         for service_router in list(dispatcher.service_routers.values()):
-            await service_router.sync_news(gateway.engine.store)
+            await service_router.fleet.sync()
 
     with closing(dispatcher):
         dispatcher.configure(gateway.settings)

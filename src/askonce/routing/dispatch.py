@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from askonce.core.errors import RequestError
+from askonce.engine.engine import Engine
 from askonce.protocols.body import loose
 from askonce.proxy.http import Response
 from askonce.proxy.upstream import UpstreamRequest
@@ -25,12 +26,13 @@ _MOST_TIMEOUTS = 3
 
 
 class Dispatcher:
-    def __init__(self, client: UpstreamClient, compute: Compute) -> None:
+    def __init__(self, client: UpstreamClient, compute: Compute, engine: Engine) -> None:
         self.service_routers: dict[str, ServiceRouter] = {}
         self.labels: Mapping[str, str] = {}
         """The operator's version labels, about a second old at most."""
         self._client = client
         self._compute = compute
+        self._engine = engine
 
     def configure(self, settings: Settings) -> None:
         """A service that is as it was keeps its state."""
@@ -38,7 +40,9 @@ class Dispatcher:
         for name, service in settings.services.items():
             kept = name in earlier and earlier[name].service == service
             self.service_routers[name] = (
-                earlier.pop(name) if kept else ServiceRouter(name, service, settings.folder, self._client)
+                earlier.pop(name)
+                if kept
+                else ServiceRouter(name, service, settings.folder, self._client, self._engine)
             )
         for service_router in earlier.values():
             service_router.close()
@@ -69,6 +73,8 @@ class Dispatcher:
         wanted = _NO_INPUT
         if pool.router is not None:
             wanted = await self._compute(partial(routing_input, call, self.labels), len(call.data))
+        if wanted.hashes is not None and self._engine.store.shared:
+            await service_router.fleet.wait_for_turn(pool.prefill_seconds(wanted.hashes))
         tried: list[Backend] = []
         now = start = time.monotonic()
         choice = pool.choose(wanted, tried, now)

@@ -112,6 +112,11 @@ class ReplicaSet:
         if self.router is not None and (backend := self.backends.get(placement.replica)):
             self.router.follow(placement, self._replicas[backend], now)
 
+    def prefill_seconds(self, hashes: PrefixHashes) -> float:
+        """How long the fastest replica takes for this prompt without its cache; 0 while that is unknown."""
+        rate = max([replica.rate for replica in self._replicas.values()], default=0)
+        return hashes.cuts[-1] / rate if rate else 0.0
+
     def choose(
         self, wanted: RoutingInput, tried: Collection[Backend], now: float
     ) -> tuple[Backend, Assignment | None] | None:

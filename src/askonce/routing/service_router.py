@@ -1,14 +1,16 @@
 """The routing of one service in one worker. It follows the other workers and the replicas' health."""
 
 import asyncio
+import socket
 import time
 from pathlib import Path
 
 from askonce.core.digest import digest_of
 from askonce.core.errors import RequestError
+from askonce.engine.engine import Engine
 from askonce.routing.diagnosis.findings import Reuse
 from askonce.routing.diagnosis.sampler import DiagnosisSampler
-from askonce.routing.fleet import FleetNews
+from askonce.routing.fleet import Fleet
 from askonce.routing.in_flight import is_failure
 from askonce.routing.pool import Backend, ReplicaSet
 from askonce.routing.report import RoutingReport
@@ -17,7 +19,6 @@ from askonce.routing.router import Router
 from askonce.routing.worker_files import RoutingFiles
 from askonce.settings.base import MEGABYTE
 from askonce.settings.service import Service
-from askonce.stores.base import Store
 from askonce.upstream.client import UpstreamClient
 
 ROUND_SECONDS = 0.2
@@ -28,7 +29,9 @@ _LAYOUT = 1
 
 
 class ServiceRouter:
-    def __init__(self, name: str, service: Service, data_dir: Path, client: UpstreamClient) -> None:
+    def __init__(
+        self, name: str, service: Service, data_dir: Path, client: UpstreamClient, engine: Engine
+    ) -> None:
         self.name = name
         self.service = service
         self.configured = service.replicas
@@ -39,10 +42,12 @@ class ServiceRouter:
             data_dir / "prefix" / digest_of(_LAYOUT, name, sorted(self.configured), size)[:16]
         )
         self.pool = ReplicaSet(lambda: Router(self._files.memory(size), settings))
+        gateway = digest_of(socket.gethostname(), str(data_dir))[:8]
+        self.fleet = Fleet(engine, name, gateway, self.pool)
+        """It is at work only where the store is shared."""
         self.sampler = DiagnosisSampler(name)
         self._changes: list[RosterChange] = []
         self._changes_size = -1
-        self._news: FleetNews | None = None
         self._published = self._checked = time.monotonic()
         self._checks: dict[Backend, asyncio.Task[None]] = {}
         self._files.join()
@@ -59,15 +64,6 @@ class ServiceRouter:
             for backend in self.pool.backends.values():
                 if backend not in self._checks:
                     self._checks[backend] = asyncio.create_task(self._check(backend))
-
-    async def sync_news(self, store: Store) -> None:
-        """Tell the gateways that share this store where requests went, and hear where theirs did."""
-        if (router := self.pool.router) is None:
-            return
-        self._news = self._news or FleetNews(store, self.name)
-        own, router.news = router.news or [], []
-        for placement in await self._news.sync(own):
-            self.pool.follow(placement, time.monotonic())
 
     def report(self) -> RoutingReport:
         """The state of the service, summed over all the workers."""
