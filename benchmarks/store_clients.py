@@ -1,6 +1,6 @@
 """askonce's Redis client beside redis-py's own clients and valkey-glide, on what the store needs of one.
 
-Each has a timeout of 0.2 s, and redis-py retries once on a lost connection.
+Each has a timeout of 0.2 s and stands behind askonce's circuit breaker, as in `store_client_plugin.py`.
 `pip install valkey-glide valkey-glide-sync` adds glide.
 """
 
@@ -9,65 +9,20 @@ import importlib.util
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-
-import redis
-import redis.asyncio
-import redis.asyncio.retry
-import redis.retry
-from redis.backoff import NoBackoff
 
 from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime
 from askonce.stores.redis.location import locate
 from askonce.stores.redis.server import Server
+from benchmarks.store_client_plugin import store_on
 from testkit.redis import Cluster, Redis, Sentinel
 
 Get = Callable[[str], Awaitable[object]]
 Setup = Redis | Sentinel | Cluster
-TIMEOUT = 0.2
 CALLERS, CALLS = 32, 6400
-
-
-def awaitable(get: Callable[[str], object]) -> Get:
-    async def call(key: str) -> object:
-        return get(key)
-
-    return call
-
-
-async def askonce_client(setup: Setup, threads: bool) -> Get:
-    server = Server(locate(setup.hasty_url), BlockingRuntime() if threads else AsyncioRuntime())
-    await server.connect()
-    return lambda key: server.call("GET", key)
-
-
-async def redis_py(setup: Setup, threads: bool) -> Get:
-    package = redis if threads else redis.asyncio
-    options = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
-    options["retry"] = package.retry.Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
-    if isinstance(setup, Sentinel):
-        client = package.Sentinel([("127.0.0.1", setup.sentinel.port)], sentinel_kwargs=options, **options)
-        client = client.master_for("main")
-    elif isinstance(setup, Cluster):
-        client = package.RedisCluster("127.0.0.1", setup.nodes[0].port, **options)
-    else:
-        client = package.Redis(host="127.0.0.1", port=setup.port, **options)
-    return awaitable(client.get) if threads else client.get
-
-
-async def glide(setup: Setup, threads: bool) -> Get | None:
-    """None for Sentinel, which it does not support."""
-    if isinstance(setup, Sentinel):
-        return None
-    package = importlib.import_module("glide_sync" if threads else "glide")
-    package.Logger.set_logger_config(package.LogLevel.OFF)
-    kind = "GlideClusterClient" if isinstance(setup, Cluster) else "GlideClient"
-    address = package.NodeAddress("127.0.0.1", members(setup)[0].port)
-    settings = getattr(package, f"{kind}Configuration")([address], request_timeout=int(TIMEOUT * 1000))
-    client = getattr(package, kind).create(settings)
-    return awaitable(client.get) if threads else (await client).get
 
 
 def members(setup: Setup) -> list[Redis]:
@@ -142,18 +97,22 @@ async def measure(name: str, get: Get, setup: Setup) -> None:
 
 
 async def main(folder: Path) -> None:
-    clients = {"askonce": askonce_client, "redis-py": redis_py}
-    if importlib.util.find_spec("glide"):
-        clients["valkey-glide"] = glide
+    clients = ["askonce", "redis-py", *["valkey-glide"] * bool(importlib.util.find_spec("glide"))]
     columns = "CPU for a GET | Survives a closed connection | Longest call while frozen | Follows a failover"
     print(f"| Client | {columns} |\n" + "|---" * 5 + "|")
     for kind in (Redis, Sentinel, Cluster):
         for threads in (False, True):
-            for client, connect in clients.items():
+            for client in clients:
+                if client == "valkey-glide" and kind is Sentinel:
+                    continue
                 name = f"{client}, {kind.__name__}, {'threads' if threads else 'asyncio'}"
-                with kind(folder / name) as setup:
-                    if get := await connect(setup, threads):
-                        await measure(name, get, setup)
+                with kind(folder / name) as setup, nullcontext() if client == "askonce" else store_on(client):
+                    server = Server(
+                        locate(setup.hasty_url), BlockingRuntime() if threads else AsyncioRuntime()
+                    )
+                    await server.connect()
+                    await measure(name, partial(server.call, "GET"), setup)
+                    await server.close()
 
 
 if __name__ == "__main__":
