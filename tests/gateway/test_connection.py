@@ -79,6 +79,19 @@ async def test_pipelined_requests_are_answered_in_order(start, origin):
     writer.close()
 
 
+@pytest.mark.parametrize("then", [b"", b"this is not HTTP\r\n\r\n"], ids=["nothing", "garbage"])
+async def test_a_hit_is_sent_before_the_connection_ends(start, then):
+    gateway = await start()
+    await gateway.ask(BODY)
+    await gateway.ask(BODY)
+    reader, writer = await connect(gateway)
+    writer.write(raw_request(BODY) + then)
+    writer.write_eof()
+    assert (await response_on(reader))[1]["askonce-result"] == "hit"
+    assert (await reader.read()).startswith(b"HTTP/1.1 400") == bool(then)
+    writer.close()
+
+
 async def test_a_caller_who_pipelines_and_never_reads_is_made_to_wait(start, origin):
     async def long(seen):
         return answer(seen, "a" * 100_000)

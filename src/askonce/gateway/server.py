@@ -11,7 +11,7 @@ from functools import partial
 
 from askonce.core.errors import SettingsError
 from askonce.gateway.app import Gateway
-from askonce.gateway.connection import CallerConnection
+from askonce.gateway.connection import CallerConnection, Connections
 from askonce.settings.model import Settings
 
 log = logging.getLogger("askonce")
@@ -48,7 +48,7 @@ async def serving(
     gateway: Gateway, listener: socket.socket, drain_seconds: float = DRAIN_SECONDS
 ) -> AsyncIterator[None]:
     """Start the gateway and take callers until the block ends. Raises AskonceError if it cannot start."""
-    connections: set[CallerConnection] = set()
+    connections = Connections()
     with listener:
         async with gateway.running():
             listener.listen(_BACKLOG)
@@ -60,10 +60,10 @@ async def serving(
                 accepting.cancel()
                 await asyncio.wait([accepting])
                 listener.close()
-                await _drain(connections, drain_seconds)
+                await _drain(connections.open, drain_seconds)
 
 
-async def _accept(gateway: Gateway, listener: socket.socket, connections: set[CallerConnection]) -> None:
+async def _accept(gateway: Gateway, listener: socket.socket, connections: Connections) -> None:
     """uvloop's own server takes one connection in each turn of the loop, and a busy turn is long."""
     loop, factory = asyncio.get_running_loop(), partial(CallerConnection, gateway, connections)
 
@@ -78,7 +78,7 @@ async def _accept(gateway: Gateway, listener: socket.socket, connections: set[Ca
                 gateway.engine.runtime.spawn(adopt(listener.accept()[0]))
         except OSError as error:
             if error.errno in _OUT_OF_DESCRIPTORS:
-                await _free_descriptors(connections)
+                await _free_descriptors(connections.open)
 
 
 async def _free_descriptors(connections: set[CallerConnection]) -> None:
