@@ -16,6 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 UV = "uv==0.14.0"
+COMPILE = "--compile-bytecode"
+"""As pip does. Where Python may write no bytecode, each gateway would compile its libraries anew."""
 TESTS = [
     ["python", "-m", "testkit.programs"],
     ["python", "-m", "tests.support.browser"],
@@ -61,7 +63,7 @@ def install_lowest(uv: Path) -> None:
     # The OpenAI SDK that the tests need asks for a newer jiter than askonce does, so that pin is forced.
     forced.write_text(next(pin for pin in pins.read_text().splitlines() if pin.startswith("jiter==")))
     limits = ["--constraint", pins, "--override", forced]
-    run(uv, "pip", "install", *project, *limits, "--group=dev", "-r", "pyproject.toml", "-e", ".")
+    run(uv, "pip", "install", COMPILE, *project, *limits, "--group=dev", "-r", "pyproject.toml", "-e", ".")
     os.environ["UV_PROJECT_ENVIRONMENT"] = str(folder)
 
 
@@ -81,6 +83,7 @@ def main(task: str = "", *options: str) -> None:
             "--quiet",
             "--locked",
             "--inexact",
+            COMPILE,
             "--all-extras",
             "--python",
             sys.executable,
