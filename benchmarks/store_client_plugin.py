@@ -31,8 +31,11 @@ from askonce.stores.redis.location import Address, Location
 from askonce.stores.redis.node import Node, explain
 from askonce.stores.redis.topology import SENTINEL_TRUSTED_SECONDS
 
-_OF_OUR_CONNECTION = "test_a_stall_of_this_process_does_not_open_the_breaker"
-"""It steps the clock of askonce's own connection, so it cannot be run on another."""
+_OF_OUR_CONNECTION = (
+    "test_a_stall_of_this_process_does_not_open_the_breaker",
+    "test_a_call_fails_if_its_connection_is_closed_before_it_is_sent",
+)
+"""These reach into askonce's own connection, so they cannot be run on another."""
 _KEYLESS = ("INFO", "WAIT", "WAITAOF", "PING", "CLIENT", "SCAN")
 
 
@@ -235,7 +238,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(autouse=True)
 def library_client(request: pytest.FixtureRequest) -> Iterator[None]:
-    if request.node.name == _OF_OUR_CONNECTION:
+    if request.node.name in _OF_OUR_CONNECTION:
         pytest.skip("it tests askonce's own connection")
     with store_on(request.config.getoption("--client")):
         yield

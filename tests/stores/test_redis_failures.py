@@ -14,6 +14,8 @@ from askonce.runtime.aio import AsyncioRuntime
 from askonce.runtime.blocking import BlockingRuntime, run
 from askonce.stores import base
 from askonce.stores.redis import connections
+from askonce.stores.redis.location import locate
+from askonce.stores.redis.node import Node
 from testkit.redis import Cluster, Redis, Relay, Sentinel, eventually
 from tests.support.stores import entry, metas, recovered, redis_store
 
@@ -258,3 +260,14 @@ async def test_a_server_that_stays_slow_is_not_waited_for_until_it_is_quick_agai
         assert answered <= 3
         relay.delay = 0
         await recovered(store.ledger)
+
+
+async def test_a_call_fails_if_its_connection_is_closed_before_it_is_sent(redis_server):
+    """After a failover, the former primary's connection is closed under the calls that were meant for it."""
+    location = locate(redis_server.url)
+    node = Node(location.seeds[0], location, location.options, AsyncioRuntime())
+    call = asyncio.create_task(node.call("PING"))
+    await asyncio.sleep(0)
+    await node.close()
+    with pytest.raises(StoreError, match="closed"):
+        await asyncio.wait_for(call, 10)

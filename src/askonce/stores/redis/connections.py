@@ -158,7 +158,7 @@ class AsyncConnection:
 
     async def _send_waiting(self) -> None:
         sent: list[_Call] = []
-        failure: Exception = redis.ConnectionError("the connection was closed")
+        failure: Exception | None = None
         try:
             async with asyncio.timeout(None) as limit:
                 self._watchdog = asyncio.get_running_loop().call_later(self._tick, self._watch, limit)
@@ -171,10 +171,13 @@ class AsyncConnection:
             failure = error
         finally:
             self._watchdog.cancel()
-            for _, replies in sent + self._waiting:
-                if not replies.done():
-                    replies.set_exception(failure)
-            self._waiting = []
+            self._fail_unanswered(sent, failure)
+
+    def _fail_unanswered(self, sent: Sequence[_Call] = (), failure: Exception | None = None) -> None:
+        waiting, self._waiting = self._waiting, []
+        for _, replies in (*sent, *waiting):
+            if not replies.done():
+                replies.set_exception(failure or redis.ConnectionError("the connection was closed"))
 
     def _watch(self, limit: asyncio.Timeout) -> None:
         # Silence is counted in ticks, so that a stall of this very process is not held against the server.
@@ -229,6 +232,8 @@ class AsyncConnection:
         if self._loop is asyncio.get_running_loop():
             if self._sender is not None and self._sender.cancel():
                 await asyncio.wait([self._sender])
+                # A task that is cancelled before its first step runs none of its code.
+                self._fail_unanswered()
             await self._connection.disconnect(nowait=True)
 
 
