@@ -1,10 +1,11 @@
 """Response ids. Every hit gets a new one, because loggers drop repeated ids."""
 
 import os
-import random
 import re
 from binascii import hexlify
 from functools import lru_cache
+
+from askonce.runtime.base import generator
 
 SLOT = f"id-{os.urandom(16).hex()}"
 """Stands where the id goes while a body is encoded. It is random, so that no answer holds it."""
@@ -16,10 +17,6 @@ _PLAIN_ID = r"[\w.:/+=@-]+"
 _needs_no_escaping = re.compile(_PLAIN_ID, re.ASCII).fullmatch
 _prefix = re.compile(r"[A-Za-z]+[-_]|").match
 _hit_id = re.compile(rf"(?:[A-Za-z]+[-_])?([0-9a-f]{{{ENTRY_DIGITS}}})[0-9a-f]{{16}}").fullmatch
-# The application may have seeded the global generator.
-_random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
 
 
 def usable(value: object) -> str:
@@ -58,7 +55,7 @@ def _stem(original: str, entry: str) -> bytes:
 
 
 def _random_digits() -> bytes:
-    return hexlify(_random.getrandbits(64).to_bytes(8))
+    return hexlify(generator.getrandbits(64).to_bytes(8))
 
 
 def entry_prefix(response_id: str) -> str | None:

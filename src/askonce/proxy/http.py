@@ -41,6 +41,8 @@ class Request(Struct, gc=False):
     """The body's digest, once the planner has needed it."""
     parsed: dict[str, Any] | None = None
     """The body, once something has needed to parse it."""
+    plan: object = None
+    """Its `Plan`, once the proxy has looked for its answer in memory."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets only the bytes, which cost far less to send than the parsed body."""

@@ -1,6 +1,7 @@
-"""Turning a request's bytes into its plan. Plans are remembered, so a repeat is not parsed again."""
+"""Turning a request's bytes into its plan. Plans are remembered, so repeats are not parsed again."""
 
 import re
+from array import array
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -42,6 +43,8 @@ LONGEST_MODEL = 1024
 
 _FEWEST_PLANS, _PLANS_PER_MEGABYTE = 1000, 300
 """A plan is mostly of use while its answer is in memory, so their number follows `store.memory_mb`."""
+_QUICK_TO_PLAN = 4096
+"""Most bodies never come again. Up to this size, a plan is worth its memory only once its body has."""
 _REMEMBERED_CALLERS = 4096
 _HEADER_BYTES_PER_CALLER = 512
 _BYTES_PER_INPUT = 4096
@@ -87,6 +90,8 @@ class Planner:
         self._callers: Recent[tuple[Header, ...], CallerHeaders] = Recent(_REMEMBERED_CALLERS)
         most_plans = _FEWEST_PLANS + int(_PLANS_PER_MEGABYTE * settings.store.memory_mb)
         self._plans: Recent[_Memo, Plan] = Recent(most_plans)
+        self._seen = array("q", [0]) * most_plans
+        """The hashes of recent small bodies. A newer one simply takes the slot."""
         self._frames: Recent[_Memo, tuple[Plan, CacheRequest]] = Recent(_REMEMBERED_CALLERS)
 
     def _target(self, name: str, service: Service) -> Target:
@@ -210,6 +215,11 @@ class Planner:
         return plan
 
     def _remember(self, memo: _Memo, request: Request, plan: Plan) -> None:
+        if len(request.body) <= _QUICK_TO_PLAN and not plan.batch:
+            mark = hash(request.digest)
+            if self._seen[slot := mark % len(self._seen)] != mark:
+                self._seen[slot] = mark
+                return
         self._plans.put(memo, plan, (len(plan.cache_requests) or 1) + _weight(request, plan.caller))
 
     def _cached(self, request: Request, route: Route, caller: CallerHeaders) -> Plan:

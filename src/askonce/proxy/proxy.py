@@ -52,7 +52,7 @@ class Proxy(ProxyState):
 
     async def plan(self, request: Request) -> Plan:
         """`handle` is this, `open` and `respond`. The library calls them one by one. Raises RequestError."""
-        plan = await self._plan(request)
+        plan = request.plan if isinstance(request.plan, Plan) else await self._plan(request)
         is_keyed_by_cookies = plan.caller.has_cookies and plan.api is not None and request.origin is None
         if is_keyed_by_cookies and await self.cookies.look_up(request.headers):
             return await self._plan(request)
@@ -103,7 +103,7 @@ class Proxy(ProxyState):
         """The reply to a request whose answer is in memory; None if the request is one for `handle`."""
         began, engine = time.perf_counter(), self.engine
         try:
-            plan = self.planner.plan_quickly(request)
+            plan = request.plan = self.planner.plan_quickly(request)
             if len(plan.cache_requests) != 1 or self.halted or plan.policy.shadow or plan.redraws:
                 return None
             ledger = engine.store.known_ledger()

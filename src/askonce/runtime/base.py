@@ -1,13 +1,17 @@
 """What the engine may ask of its surroundings."""
 
+import os
 from collections.abc import Callable, Coroutine
-from random import SystemRandom
+from random import Random
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
-chance = SystemRandom().random
-"""Not the global generator, whose sequence a seeded program counts on."""
+generator = Random()
+"""Not the global one, whose sequence a seeded program counts on. It is not for secrets."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=generator.seed)
+chance = generator.random
 
 LARGE_BYTES = 2**20
 """Working on more bytes than this takes long enough for other requests to notice."""
