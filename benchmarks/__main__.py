@@ -24,12 +24,13 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="runs of each row (default: 3)")
     parser.add_argument("--entries", type=int, default=100_000, help="the largest store or log")
     parser.add_argument("--trace", type=Path, help="a recorded trace in Mooncake's format, for routing")
+    parser.add_argument("--speed", type=float, default=20, help="of the routed traffic (default: 20)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after each section")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
-    if min(options.seconds, options.repeats) < 1 or options.entries < 1000:
-        parser.error("--seconds and --repeats start at 1, and --entries at 1000")
+    if min(options.seconds, options.repeats, options.speed) < 1 or options.entries < 1000:
+        parser.error("--seconds, --repeats and --speed start at 1, and --entries at 1000")
     return options
 
 
@@ -41,7 +42,13 @@ def _run(name: str, options: argparse.Namespace) -> Section:
         with (
             tempfile.TemporaryDirectory(prefix="askonce-benchmark-") as folder,
             Rig(
-                Path(folder), options.rows, options.seconds, options.repeats, options.entries, options.trace
+                Path(folder),
+                options.rows,
+                options.seconds,
+                options.repeats,
+                options.entries,
+                options.trace,
+                options.speed,
             ) as rig,
         ):
             measure(rig, section)

@@ -26,7 +26,7 @@ ROUTERS = ("smg", "vllm-router", "askonce")
 _STREAMS, _TOKENS, _TOKENS_A_SECOND = 600, 300, 30
 _SLOW_STREAMS = 5000
 _PROBES = 100
-_REPLICAS, _ROUTED, _SPEED = 8, 2000, 20
+_REPLICAS, _ROUTED = 8, 2000
 _WARM_SECONDS = 2
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -250,7 +250,9 @@ def routed(rig: Rig) -> list[Row]:
     )
     with pinned(rig.load_core):
         rows = [
-            uvloop.run(replayed(name, requests, _SPEED, lambda urls, name=name: [_router(rig, name, urls)]))
+            uvloop.run(
+                replayed(name, requests, rig.speed, lambda urls, name=name: [_router(rig, name, urls)])
+            )
             for name in filter(rig.wants, ROUTERS)
         ]
     return _beside_smg(rows, {"CPU µs a request": 1.0, "p90 wait, of round robin's": 0.7})

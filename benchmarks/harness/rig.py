@@ -11,10 +11,18 @@ class Rig(ExitStack):
     """Whatever is entered into it ends with the section."""
 
     def __init__(
-        self, folder: Path, rows: str, seconds: int, repeats: int, entries: int, trace: Path | None
+        self,
+        folder: Path,
+        rows: str,
+        seconds: int,
+        repeats: int,
+        entries: int,
+        trace: Path | None,
+        speed: float,
     ) -> None:
         super().__init__()
         self.seconds, self.repeats, self.entries, self.trace = seconds, repeats, entries, trace
+        self.speed = speed
         self._folder, self._rows, self._serial = folder, re.compile(rows, re.IGNORECASE), itertools.count()
         cores = sorted(os.sched_getaffinity(0))
         self.server_core, self.two_cores, self.load_core = cores[:1], cores[:2], cores[-1:]
