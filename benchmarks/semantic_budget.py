@@ -87,13 +87,17 @@ def replay(tier: SemanticTier, requests: Iterator[Request]) -> tuple[int, int, i
 def faq_named(name: str, rng: random.Random) -> Faq:
     if name == "long-tail":
         return LongTail(rng)
+    if name == "catalogue":
+        return LongTail(rng, ["acme", "borel", "cinta", "dovex"])
     return Written(name, rng) if name in ("rail", "clinic") else Folder(Path(name), rng)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--faq", default="rail", help="rail, clinic, long-tail, or a folder of questions and answers"
+        "--faq",
+        default="rail",
+        help="rail, clinic, long-tail, catalogue, or a folder of questions and answers",
     )
     parser.add_argument("--encoder", default="english")
     parser.add_argument("--traffic", nargs="+", choices=TRAFFIC, default=["steady", "unique", "revised"])

@@ -23,8 +23,8 @@ from askonce.semantic.archive.index import as_rows, quantize
 from askonce.semantic.archive.opening import open_archive
 from askonce.semantic.attaching import open_tier
 from askonce.semantic.encoders.loading import load_encoder
-from askonce.semantic.judge import unit
 from askonce.semantic.question import ModelAnswer, Question
+from askonce.semantic.vocabulary import unit
 from askonce.settings.semantic import SemanticSettings
 from benchmarks.harness.processes import require
 from testkit.help_desks import Written, spin

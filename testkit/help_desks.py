@@ -10,6 +10,7 @@ import json
 import random
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Protocol
 
@@ -251,17 +252,22 @@ _WAYS_TO_ASK = (
 
 
 class LongTail:
-    """600 topics, each asked in one to five ways and answered in one sentence."""
+    """600 topics, each asked in one to five ways and answered in one sentence.
 
-    def __init__(self, rng: random.Random) -> None:
+    With `brands` it is a catalogue: each brand has all those topics, and an answer that differs in one word
+    and does not name the brand.
+    """
+
+    def __init__(self, rng: random.Random, brands: Sequence[str] = ("",)) -> None:
         self._rng, self._answers = rng, {}
         self.questions = []
-        for thing in _THINGS.split():
+        for brand, thing in product(brands, _THINGS.split()):
+            named = f"{brand} {thing}".strip()
             for task, answer in _TASKS.items():
-                topic = f"{task} {thing}"
+                topic = f"{task} {named}"
                 self._answers[topic] = answer.replace("@", thing).replace("%", rng.choice(_WORDS.split()))
                 ways = rng.sample(_WAYS_TO_ASK, rng.randint(1, 5))
-                self.questions += [(way.format(task, thing), topic) for way in ways]
+                self.questions += [(way.format(task, named), topic) for way in ways]
         rng.shuffle(self.questions)
 
     def answer(self, intent: str) -> str:

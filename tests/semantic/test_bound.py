@@ -9,9 +9,8 @@ import pytest
 from askonce.semantic import bound
 from askonce.semantic.audits import AuditSchedule
 from askonce.semantic.evidence import Evidence, Ruling, Trial
-from askonce.semantic.tuning import TUNING
 
-BANDS = len(TUNING.cuts)
+BANDS = bound.band_of(bound.least_score(0.01)) + 1
 
 
 def trial(number, wrong, band=0):
@@ -43,6 +42,11 @@ def test_traffic_well_within_the_budget_is_certified():
 def test_only_the_cuts_within_the_budget_are_certified():
     loosest = Counter(loosest_ever_certified([0, 0, 0.06], seed, 3000) for seed in range(100))
     assert loosest[1] >= 90
+
+
+@pytest.mark.parametrize(("budget", "loosest"), [(0.01, 2), (0.05, 3)])
+def test_the_last_cut_needs_a_budget_with_room_for_errors_that_the_judge_misses(budget, loosest):
+    assert bound.certified([[[1000, 0]] * 4], budget)[0] == loosest
 
 
 def test_the_limit_tightens_with_evidence_and_the_wait_is_foretold():

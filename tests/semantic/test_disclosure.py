@@ -5,10 +5,12 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from askonce.semantic.affairs import statements_in
 from askonce.semantic.disclosure import Disclosure
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.notes import hash_of, notes_on, terms_in
 from askonce.semantic.question import Question
+from testkit.help_desks import Written
 from tests.support.help_desk import answer_to
 
 ASKED, ANSWER = "How do I freeze my card?", "Open Cards and choose Freeze. It takes effect at once."
@@ -18,7 +20,7 @@ ASKED_ZH, ANSWER_ZH = "怎么冻结银行卡？", "打开卡片页面，选择�
 def allowed(stored, others, text=ASKED, **about):
     near = [stored, *others]
     question = Question(scope="", text=text, **about)
-    return Disclosure(question, terms_in(text), near, list(range(len(near))), LocalJudge()).allows(0)
+    return Disclosure(question, terms_in(text), near, LocalJudge().usage).allows(0)
 
 
 @pytest.mark.parametrize(
@@ -69,12 +71,36 @@ def test_a_name_that_is_an_ordinary_word_stays_with_its_owner():
     assert not allowed(greeted, others, context="You help Bob.")
 
 
-@pytest.mark.parametrize("statement", ["You have a loan.", "The loan was paid.", "This card is blocked."])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "You have a loan.",
+        "The loan was paid.",
+        "This card is blocked.",
+        "Card blocked.",
+        "I blocked your card.",
+    ],
+)
 def test_a_statement_is_not_borne_out_by_its_words_alone(statement):
     ordinary = notes_on(ASKED, f"{ANSWER} If you have a loan, the loan gets paid, or this card gets blocked.")
     stored = notes_on(ASKED, f"{ANSWER} {statement}")
     assert allowed(ordinary, [ordinary] * 5) and allowed(stored, [stored] * 5)
     assert not allowed(stored, [ordinary] * 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_statement"),
+    [
+        ("I can confirm that your loan is approved.", True),
+        ("You have no access.", True),
+        ("好的。已转交催收。", True),
+        ("Make sure your card is activated.", False),
+        ("If you have a loan, call us.", False),
+        ("You have a few options. Rest assured.", False),
+    ],
+)
+def test_conditions_and_turns_of_phrase_are_no_statements(text, is_statement):
+    assert bool(statements_in(text)) is is_statement
 
 
 def test_a_persons_own_answers_bear_nothing_out_for_others():
@@ -93,3 +119,17 @@ def test_an_aside_that_some_askers_get_is_never_served(open_desk, cue, share):
         hits.append(desk.ask(asked, lambda _, said=said: said).hit)
     assert sum(map(bool, hits)) > 100
     assert not any("overdrawn" in hit.answer for hit in hits if hit)
+
+
+@pytest.mark.parametrize(
+    ("remark", "share"),
+    [("Debt collectors were assigned.", 0.2), ("Ticket fee overdue.", 0.5), ("No rack, no pets.", 0.04)],
+)
+def test_nor_is_a_frequent_remark_or_one_in_the_words_of_other_topics(open_desk, remark, share):
+    desk, rng, hits = open_desk(error_budget=0.05, audit_rate=0.3), random.Random(0), []
+    faq = Written("rail", rng)
+    for text, intent in faq.questions[:600]:
+        said = faq.answer(intent) + f" {remark}" * (rng.random() < share)
+        hits.append(desk.ask(text, lambda _, said=said: said).hit)
+    assert sum(map(bool, hits)) > 100
+    assert not any(remark in hit.answer for hit in hits if hit)

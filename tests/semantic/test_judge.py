@@ -38,7 +38,7 @@ def test_it_learns_that_wordings_which_share_no_word_are_one_answer(letters):
         records.append(Record("s", "d", "", "a question", said, vector=vector))
 
     def likeness(judge, one, other):
-        first, second = (judge.answer_vector(notes_on("?", worded(*which))) for which in (one, other))
+        first, second = judge.answer_vectors([notes_on("?", worded(*which)) for which in (one, other)])
         return first @ second
 
     plain, fitted = LocalJudge(), LocalJudge(records)
@@ -112,8 +112,8 @@ def test_a_model_that_errs_on_one_in_twenty_rescues_what_the_local_judge_cannot_
         (meanings[correct_answer] == meanings[cached_answer]) != (rng.random() < 0.05)
     )
     desk = open_desk(judge=JudgeSettings(url=model.url, model="j", max_share=0.6))
-    served = served_of(desk, unusual_at_times(rng, meanings))
-    assert served > 30
+    served = served_of(desk, unusual_at_times(rng, meanings), 500)
+    assert served > 30, desk.standing
     assert desk.tier.summary().judge_calls == model.calls < served
 
 

@@ -10,6 +10,7 @@ from askonce.core.outcome import Reason
 from askonce.semantic.encoders.interface import EncoderError
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.settings.semantic import SemanticPolicy
+from testkit.help_desks import LongTail
 from testkit.pictures import filmed, receipt
 from tests.support.help_desk import answer_to, english, intent_of, questions
 
@@ -38,10 +39,10 @@ def test_it_misses_until_there_is_evidence_which_other_workers_and_restarts_then
 def test_a_new_tenant_is_served_its_own_answers_after_a_few_misses(open_desk):
     desk = open_desk()
     desk.until_served(5)
-    lookups = [desk.ask(answer=lambda q: f"{answer_to(q)} Aye.", scope="other") for _ in range(40)]
+    lookups = [desk.ask(answer=lambda q: f"{answer_to(q)} Aye.", scope="other") for _ in range(60)]
     hits = [lookup.hit for lookup in lookups if lookup.hit]
     assert lookups[0].reason is Reason.NO_NEIGHBOUR
-    assert len(hits) > 8
+    assert len(hits) > 12
     assert all(hit.key.startswith("other/") for hit in hits)
 
 
@@ -63,14 +64,14 @@ def test_policies_set_their_own_terms_and_evidence_starts_anew_with_model_or_enc
 
 def test_shadow_serves_nothing_and_read_only_adds_nothing(open_desk):
     shadow = open_desk(mode="shadow")
-    lookups = [shadow.ask() for _ in range(70)]
+    lookups = [shadow.ask() for _ in range(80)]
     assert not any(lookup.hit for lookup in lookups)
     assert shadow.standing.audits == sum(lookup.reason is Reason.SHADOW for lookup in lookups) > 5
     assert shadow.standing.state == "ready"
     reader = open_desk(mode="read-only", audit_rate=0.5)
     audits = reader.standing.audits
     reader.until_served(8)
-    assert reader.tier.archive.size() == 70
+    assert reader.tier.archive.size() == 80
     assert reader.standing.audits > audits
 
 
@@ -83,6 +84,15 @@ def test_nothing_is_served_where_no_answer_is_reusable(open_desk, kind):
         "yes or no": lambda q: f"{rng.choice(['Yes', 'No'])}, {answer_to(q)}",
     }[kind]
     assert not any(desk.ask(answer=answer).hit for _ in range(150))
+
+
+def test_a_catalogues_answers_are_not_mixed_up_though_they_differ_in_one_word(open_desk):
+    desk, faq = open_desk(error_budget=0.05), LongTail(random.Random(0), ["acme", "borel", "cinta", "dovex"])
+    topics = {text: topic for text, topic in faq.questions if topic.startswith(("clean", "rent"))}
+    for text, topic in topics.items():
+        lookup = desk.ask(text, lambda _, topic=topic: faq.answer(topic))
+        assert not lookup.hit or topics[lookup.hit.question] == topic
+    assert desk.standing.served > 20
 
 
 def priced(question, pounds):

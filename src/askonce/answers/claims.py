@@ -33,6 +33,8 @@ class Clause(NamedTuple):
     """In a negated clause, the term that the negation bears on."""
     asserted: bool
     """False for a condition or a question, which claims nothing."""
+    sentence: int
+    """The same for the clauses of one sentence."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,9 +110,13 @@ _STYLED = re.compile(
     r"|\n(?:#[^\n]*|[ \t*-]*(?:[A-Z][^\s:.!?]*+(?: (?:[a-z]{1,4} |& )*+)?){1,8}+(?::|(?=\n.|\n\n)))"
 )
 _RANGE = re.compile(r"(?<![\d./-])(\d{1,3}) ?[-–~] ?(?=\d{1,3}(?![\d/-]))")
+_PM = re.compile(r"(\d\d?)(:\d\d)? ?[pP]\.?[mM]\b")
+_HOUR = re.compile(r"(?<![\d.:])\d\d?(?=:\d\d| *[点时])")
+# Chinese names the time of day once, and it holds for the later hours too: "下午2点到5点".
 _AFTERNOON = re.compile(
-    r"(\d\d?)(:\d\d)? ?[pP]\.?[mM]\b|(?:下午|[晚夜][上间里]?) *(\d\d?)(?:(:\d\d)|(?= *[点时]))"
+    rf"(下午|[晚夜][上间里]?) *(?=({_HOUR.pattern}))((?:(?![上中]午)[^。;!?\n早晨次明])*)"
 )
+_MIDNIGHT = re.compile(r"(?<![\d.:])0(?= *点(?! *\d))")
 _CHINESE_WORDS = "|".join(
     [
         *CHINESE_WEEKDAYS,
@@ -145,14 +151,14 @@ def claims_of(answer: str) -> Claims:
     as_written, text = text, with_plain_durations(in_digits(text))
     tokens = _ascii_tokens(text) if text.isascii() else _tokens(text)
     if "pm" in tokens or "PM" in tokens or "p.m" in text or not text.isascii():
-        text = _AFTERNOON.sub(_on_the_24_hour_clock, text)
+        text = _on_the_24_hour_clock(text)
         tokens = _tokens(text)
 
     order: list[str] = []
     clauses: list[Clause] = []
     places: list[int] = []
     names, dates = set(), set()
-    start, negation, negated, asserted, opening = 0, 0, False, True, True
+    start, sentence, negation, negated, asserted, opening = 0, 0, 0, False, True, True
     for role, term in map(_role_of, [*tokens, "."]):
         if role is _CONTENT:
             order.append(term)
@@ -163,8 +169,9 @@ def claims_of(answer: str) -> Claims:
                 terms = tuple(order[start:])
                 asserted = asserted and role is not _Role.QUESTION_END
                 denied = order[min(negation, len(order) - 1)] if negated else ""
-                clauses.append(Clause(terms, frozenset(terms), negated, denied, asserted))
+                clauses.append(Clause(terms, frozenset(terms), negated, denied, asserted, sentence))
             start, negated, asserted, opening = len(order), False, True, role is not _Role.CLAUSE_END
+            sentence += opening
             continue
         elif role is _Role.NEGATION:
             negated, negation = not negated, len(order)
@@ -219,8 +226,15 @@ def _without_layout(answer: str) -> str:
     return _RANGE.sub(r"\1 to ", _IDIOM.sub(" ", text.replace("No ", "no ")))
 
 
-def _on_the_24_hour_clock(time: re.Match[str]) -> str:
-    return f" {int(time[1] or time[3]) % 12 + 12}{time[2] or time[4] or ''} "
+def _on_the_24_hour_clock(text: str) -> str:
+    text = _PM.sub(lambda time: f" {int(time[1]) % 12 + 12}{time[2] or ''} ", text)
+    return _MIDNIGHT.sub("24", _AFTERNOON.sub(_after_noon, text))
+
+
+def _after_noon(times: re.Match[str]) -> str:
+    # Twelve is noon if the afternoon starts with it, and otherwise midnight.
+    hours = range(1, 12) if times.group(1, 2) == ("下午", "12") else range(int(times[2]), 13)
+    return " " + _HOUR.sub(lambda hour: str(int(hour[0]) + 12 * (int(hour[0]) in hours)), times[3])
 
 
 def _role_of(token: str) -> tuple[_Role, str]:

@@ -122,6 +122,27 @@ _COURTESIES = """
     get more other all through once now best way possible"""
 COURTESIES = frozenset(map(stem, _COURTESIES.split()))
 """Words that an assistant uses whatever its subject."""
+_MANNERS = """
+    able absolutely access accordingly accurate accurately action address after ahead allow along
+    alternatively always answer anytime apology app applicable appropriate around assured attention
+    availability available away back based before below better brief bring button call carefully case cause
+    certain channel chat choose clarification clarify clear clearly click come common complete convenient
+    cooperation correct couple day dedicated definitely delighted depend different difficulty direct
+    directly doubt during easily easy either email encounter enjoy enter essential every exact example
+    experience experienced explain face feature feedback few finally find fine first free general genuinely
+    give go good great greatly guidance hear helpful hour important include inconvenience inform inquiry
+    instruction interested issue keep kind kindly label later live log look many matter mention menu method
+    mind moment most much navigate necessary next nice note number often online open option over page
+    patience phone platform pleasant pleased pleasure point prefer priority problem proceed prompt promptly
+    query quick quickly ready recommend regard related relevant remember request require right satisfaction
+    say screen section see service share sign similar simple simply sincerely situation smooth smoothly
+    solution something soon specific start still tab take tell thing throughout time together touch trouble
+    try typically up use using usually valuable vary via visit wait walk website welcome well wish within
+    wonderful work"""
+_CHINESE_MANNERS = "希望帮助协到问题其他感谢咨询很高兴解答明白祝生活愉快抱歉带来便理耐心随时联系我们需如下"
+_CHINESE_PAIRS = (first + second for first in _CHINESE_MANNERS for second in _CHINESE_MANNERS)
+MANNERS = COURTESIES.union(map(stem, _MANNERS.split()), _CHINESE_MANNERS, _CHINESE_PAIRS)
+"""The courtesies, and the words of any help desk's instructions. Alone, they say nothing about a person."""
 
 UNITS = {
     stem(spelling): spellings.split()[0]

@@ -40,4 +40,4 @@ class AuditSchedule:
             self._patience = 0.0
 
     def _restart(self) -> None:
-        self._run, self._patience = 0, 1 - self._random() / 4
+        self._run, self._patience = 0, 1 - self._random() / 5

@@ -21,6 +21,11 @@ def no_counts() -> Counts:
     return [[0, 0] for _ in TUNING.cuts]
 
 
+def least_score(budget: float) -> float:
+    """Below this score no cut could be certified, so no offer is made."""
+    return TUNING.cuts[-1 if budget >= TUNING.loose_budget else -2]
+
+
 def band_of(score: float) -> int:
     """The strictest cut that the score reaches."""
     return sum(score < cut for cut in TUNING.cuts)
@@ -29,7 +34,7 @@ def band_of(score: float) -> int:
 def certified(periods: list[Counts], budget: float) -> tuple[int, float] | None:
     """The loosest cut whose error rate is shown to be within the budget, and the chance spent on it."""
     found, chance = None, 0.0
-    for band, share in enumerate(TUNING.chances):
+    for band, share in enumerate(TUNING.chances[: band_of(least_score(budget)) + 1]):
         chance += share * (1 - TUNING.confidence)
         if _ratio(periods, band, budget, budget) * chance >= 1:
             found = band, chance

@@ -10,145 +10,125 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from askonce.semantic.judge import LocalJudge
 from askonce.semantic.notes import (
     AFFAIRS,
     ASKED,
+    BRIEF,
     FIGURE,
     INTRODUCED,
     NAME,
     PROMPTED,
     Notes,
-    Terms,
     hash_of,
     packed,
+    terms_and_marks,
     terms_in,
     unpacked,
 )
 from askonce.semantic.question import Question
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.usage import Usage
 
 _Flags = NDArray[np.bool_]
 
 
 class Disclosure:
-    """For one question, and the answers that agree on what it should get."""
+    """For one question, and the answers that agree on what it should get.
+
+    Most answers fail, so they are all examined at once: each array has a value for each term of each answer.
+    """
 
     def __init__(
-        self,
-        question: Question,
-        asked: frozenset[int],
-        near: Sequence[Notes],
-        places: list[int],
-        judge: LocalJudge,
+        self, question: Question, asked: frozenset[int], agreeing: Sequence[Notes], usage: Usage
     ) -> None:
-        """`places` says which of the `near` answers agree."""
-        agreeing, self._near = [near[place] for place in places], near
-        self._question, self._asked, self._agreeing = question, asked, agreeing
-        self._terms, self._columns = np.unique(
-            unpacked(b"".join([one.terms for one in agreeing])), return_inverse=True
-        )
-        self._marks = np.frombuffer(b"".join([one.marks for one in agreeing]), np.uint8)
-        sizes = [len(one.marks) for one in agreeing]
-        self._starts = np.cumsum([0, *sizes]).tolist()
-        owners = np.repeat(np.arange(len(agreeing)), sizes)
-        self._has = np.zeros((len(agreeing), len(self._terms)), bool)
-        self._has[owners, self._columns] = True
-        self._unprompted = np.zeros_like(self._has)
-        self._unprompted[owners, self._columns] = self._marks & PROMPTED == 0
-        terms = unpacked(packed(asked))
-        self._expected = set(terms[judge.taken_up[judge.slots_of(terms)]].tolist())
-        """The model's own answer would take these up. One without them may be on a neighbouring topic."""
-        self._judge, self._slots = judge, judge.slots_of(self._terms)
+        self._question, self._asked, self._agreeing, self._usage = question, asked, agreeing, usage
+        self._terms, marks, self._owners = terms_and_marks(agreeing)
+        distinct, columns = np.unique(self._terms, return_inverse=True)
+        slots = usage.vocabulary.slots_of(distinct)[columns]
+        is_asked = np.isin(distinct, unpacked(packed(asked)))[columns]
+        prompted = marks & PROMPTED > 0
+
+        askers = _askers(agreeing, question.user)[self._owners]
+        has, has_unprompted = np.zeros((2, askers.max() + 1, len(distinct)), bool)
+        has[askers, columns] = True
+        has_unprompted[askers[~prompted], columns[~prompted]] = True
+        witnesses, count = len(has) - 1, (has.sum(0) - 1)[columns]
+        unprompted = has_unprompted.sum(0)[columns] - has_unprompted[askers, columns]
+        # Two requests of one person cannot be told from two people's, and would have the same context.
+        fewest = np.array([1 + notes.has_context for notes in agreeing])[self._owners]
+
+        share = np.where(marks & (AFFAIRS | NAME), TUNING.affairs, TUNING.borne_out)
+        borne_out = count >= np.maximum(share * witnesses, fewest)
+        # Two askers may get the same remark by chance, even one whose words belong to some other topic.
+        overall = usage.counts[slots]
+        on_topic = usage.topical[slots] & (count * usage.size >= witnesses * overall)
+        borne_out &= on_topic | _beyond_chance(count, witnesses, overall, usage.size)
+        own = ~(borne_out | usage.impersonal[slots] | (is_asked & (marks & ASKED > 0)))
+        unheard_of = (count == 0) & (overall < 2)
+        # An answer that makes a single point has no room for a word that the question does not call for.
+        stray = (np.bincount(self._owners) <= BRIEF)[self._owners] & ~usage.topical[slots]
+        telling = own & (unheard_of | stray | (marks & (FIGURE | NAME | AFFAIRS) > 0))
+        self._withheld = self._any(telling | (witnesses < fewest))
+        self._withheld |= self._has_own_remark(own, usage.rarity[slots])
+
+        # A term that came from the prompt is a detail, unless answers also use it when they are not told.
+        wording = unprompted >= np.maximum(TUNING.echoed * (witnesses - count + unprompted), fewest)
+        echoes = prompted & ~wording & ~usage.commonplace[slots]
+        # A name may also be an ordinary word, which any number of answers would bear out.
+        self._foreign = (echoes | (marks & INTRODUCED > 0)) & ~is_asked
+        self._has_foreign = self._any(self._foreign)
 
     def allows(self, place: int) -> bool:
         """`place` is the answer's among the agreeing ones."""
-        notes, judge = self._agreeing[place], self._judge
+        if self._withheld[place]:
+            return False
+        notes = self._agreeing[place]
         if not self._asked.issuperset(unpacked(notes.details).tolist()) or not self._shares_a_document(notes):
             return False
-        if not self._expected.issubset(unpacked(notes.terms + notes.question).tolist()):
-            return False
-        witnesses = self._witnesses(place)
-        # Two requests of one person cannot be told from two people's, and would have the same context.
-        fewest = 2 if notes.has_context else 1
-        if len(witnesses) < fewest:
-            return False
-        span = slice(self._starts[place], self._starts[place + 1])
-        columns, marks = self._columns[span], self._marks[span]
-        slots, terms = self._slots[columns], self._terms[columns]
-        count = self._has[:, columns][witnesses].sum(0)
-        commonplace = judge.commonplace[slots]
-        share = np.where(marks & (AFFAIRS | NAME), TUNING.affairs, TUNING.borne_out)
-        borne_out = count >= np.maximum(share * len(witnesses), fewest)
-        borne_out &= self._beyond_chance(slots, count, len(witnesses))
-        asked = np.fromiter(map(self._asked.__contains__, terms.tolist()), bool, len(terms))
-        own = ~(borne_out | commonplace | (asked & (marks & ASKED > 0)))
-        unheard_of = (count == 0) & (judge.counts[slots] < 2)
-        if (own & (unheard_of | (marks & (PROMPTED | FIGURE | NAME | AFFAIRS) > 0))).any():
-            return False
-        if own.any() and _has_own_clause(notes, own, judge.rarity[slots]):
-            return False
-        # A name may also be an ordinary word, which any number of answers would bear out.
-        if (names := terms[(marks & INTRODUCED > 0) & ~asked].tolist()) and not self._context.issuperset(
-            names
-        ):
-            return False
-        echoed = (marks & ASKED > 0) & judge.only_echoed[slots]
-        is_fact = (marks & (FIGURE | NAME) > 0) & (judge.counts[slots] < TUNING.commonplace / 2 * judge.size)
-        if (echoed & is_fact).any() or self._has_detail(terms[echoed]):
-            # A shared plan or name makes questions and answers look alike whatever is asked about it. The
-            # score cannot be trusted then, so the two questions may differ only in their filler words.
-            differences = self._asked.symmetric_difference(unpacked(notes.question).tolist())
-            if not judge.fillers[judge.slots_of(unpacked(packed(differences)))].all():
+        if self._has_foreign[place]:
+            foreign = self._terms[self._foreign & (self._owners == place)]
+            if not self._context.issuperset(foreign.tolist()):
                 return False
-        echoes = columns[(marks & PROMPTED > 0) & ~asked & ~commonplace]
-        return not len(echoes) or self._are_mere_wording(echoes, witnesses, fewest)
+        return not self._usage.has_aside(notes)
 
-    def _has_detail(self, echoes: Terms) -> bool:
-        """An echo is no detail, but the topic itself, if most of the questions around have it."""
-        if not len(echoes):
-            return False
-        agreeing, near = (
-            (unpacked(b"".join([notes.question for notes in some])) == echoes[:, None]).sum(1) / len(some)
-            for some in (self._agreeing, self._near)
-        )
-        return bool((agreeing + near < 2 * TUNING.topical).any())
+    def _any(self, flags: _Flags) -> _Flags:
+        """For each answer, whether one of its terms has the flag."""
+        return np.bincount(self._owners[flags], minlength=len(self._agreeing)) > 0
 
-    def _witnesses(self, place: int) -> list[int]:
-        """One answer of each other asker. A person's own answers bear out nothing, except to that person."""
-        asker = self._agreeing[place].asker
-        if asker and asker == hash_of(self._question.user):
-            return [other for other in range(len(self._agreeing)) if other != place]
-        by_asker = {notes.asker or -1 - other: other for other, notes in enumerate(self._agreeing)}
-        del by_asker[asker or -1 - place]
-        return list(by_asker.values())
+    def _has_own_remark(self, own: _Flags, information: NDArray[np.float32]) -> _Flags:
+        """For each answer, whether a sentence, or a clause by several words, is mostly its asker's own."""
+        agreeing = self._agreeing
+        within = np.frombuffer(b"".join([notes.places for notes in agreeing]), np.uint16)
+        lengths = np.frombuffer(b"".join([notes.lengths for notes in agreeing]), np.uint16)
+        opens = np.frombuffer(b"".join([notes.opens for notes in agreeing]), np.uint8)
+        owners = np.repeat(np.arange(len(agreeing)), [len(notes.opens) for notes in agreeing])
+        clauses, sentences = np.repeat(np.arange(len(lengths)), lengths), np.cumsum(opens, dtype=np.intp)
+        places = within + self._owners.searchsorted(owners)[clauses]
+        excess = np.bincount(clauses, (information * (own - TUNING.own_words))[places])
+        owned = np.bincount(clauses, own[places])
+        terse = (np.bincount(sentences, lengths) <= TUNING.terse) & (np.bincount(sentences, owned) > 0)
+        remarks = ((excess > 0) & (owned > 1)) | (terse | (np.bincount(sentences, excess) > 0))[sentences]
+        unparsed = np.array([not notes.opens for notes in agreeing]) & self._any(own)
+        return np.asarray(unparsed | (np.bincount(owners[remarks], minlength=len(agreeing)) > 0))
 
     def _shares_a_document(self, notes: Notes) -> bool:
         documents = self._question.documents
         return not documents or not {*map(hash_of, documents)}.isdisjoint(unpacked(notes.documents).tolist())
-
-    def _beyond_chance(self, slots: NDArray[np.intp], count: NDArray[np.intp], witnesses: int) -> _Flags:
-        """An aside that a few of all askers get will now and then come together in one neighbourhood."""
-        judge = self._judge
-        expected = witnesses * np.maximum(judge.counts[slots] - count - 1, 0) / max(judge.size, 1)
-        factorials = np.cumprod(np.arange(witnesses + 1.0).clip(1))
-        unlikely = expected**count / factorials[count] < TUNING.coincidence
-        return np.asarray(unlikely | judge.frequent[slots] | (judge.foretold[slots] >= TUNING.foretold))
-
-    def _are_mere_wording(self, echoes: NDArray[np.intp], witnesses: list[int], fewest: int) -> bool:
-        """A term that came from the prompt is a detail, unless answers also use it when they are not told."""
-        unprompted = self._unprompted[:, echoes][witnesses].sum(0)
-        untold = len(witnesses) - self._has[:, echoes][witnesses].sum(0) + unprompted
-        details = self._terms[echoes[unprompted < np.maximum(TUNING.echoed * untold, fewest)]]
-        return not len(details) or self._context.issuperset(details.tolist())
 
     @cached_property
     def _context(self) -> frozenset[int]:
         return terms_in(self._question.context)
 
 
-def _has_own_clause(notes: Notes, own: _Flags, information: NDArray[np.float32]) -> bool:
-    places, lengths = np.frombuffer(notes.places, np.uint16), np.frombuffer(notes.lengths, np.uint16)
-    clauses = np.repeat(np.arange(len(lengths)), lengths)
-    excess = np.bincount(clauses, (information * (own - TUNING.own_words))[places])
-    return not len(places) or bool((excess > 0).any())
+def _askers(agreeing: Sequence[Notes], user: str) -> NDArray[np.intp]:
+    """A number for each answer's asker. A person's own answers bear out nothing, except to that person."""
+    apart, numbers = (0, hash_of(user)), dict[int, int]()
+    names = [-1 - place if notes.asker in apart else notes.asker for place, notes in enumerate(agreeing)]
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def _beyond_chance(count: NDArray[np.intp], witnesses: int, overall: NDArray[np.intp], size: int) -> _Flags:
+    """An aside that a few of all askers get will now and then come together in one neighbourhood."""
+    expected = witnesses * np.maximum(overall - count - 1, 0) / max(size, 1)
+    log_factorials = np.cumsum(np.log(np.arange(witnesses + 1.0).clip(1)))
+    return np.asarray(count * np.log(expected + 1e-12) - log_factorials[count] < np.log(TUNING.coincidence))

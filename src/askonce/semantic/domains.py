@@ -11,11 +11,11 @@ from askonce.semantic.archive.records import Record
 from askonce.semantic.audits import AuditSchedule
 from askonce.semantic.evidence import Evidence, Ruling, Trial
 from askonce.semantic.judge import FEWEST_FITTED, LocalJudge
-from askonce.semantic.neighbours import Profile, profile_of
+from askonce.semantic.neighbours import Profile, profiles_of
 from askonce.semantic.question import Question
 from askonce.semantic.tuning import TUNING
 
-_PREFIX = "trials:"
+_PREFIX = "certified:"
 """The first release kept evidence of another kind under the domain's bare name."""
 _PROFILES_KEPT = 10_000
 _SWAP_ATTEMPTS = 5
@@ -35,10 +35,9 @@ class Profiles:
             self._known = {}
         # A store that has lost its latest writes may give an id out again, but not for the same entry.
         known, names = self._known, [(record.id, record.key) for record in records]
-        return [
-            known.get(name) or known.setdefault(name, profile_of(record, self.judge))
-            for name, record in zip(names, records, strict=True)
-        ]
+        if new := {name: record for name, record in zip(names, records, strict=True) if name not in known}:
+            known.update(zip(new, profiles_of(list(new.values()), self.judge), strict=True))
+        return [known[name] for name in names]
 
 
 class Domain:
@@ -93,11 +92,16 @@ class Domain:
         """Fit the judge again, if enough has been learned since the last time."""
         if not self._needs_refit:
             return
-        learned, records = self.evidence.learned, archive.newest(self.name, TUNING.sample)
+        learned, newest = self.evidence.learned, archive.newest(self.name, TUNING.sample)
+        # Once the tier serves, the latest answers are all to unfamiliar questions. The trials show the rest.
+        tried = [id for trial in self.evidence.recent[:] if trial.id > 0 for id in (trial.id, trial.offered)]
+        sample = list(dict.fromkeys([*tried, *newest]))[: TUNING.sample]
+        records = archive.records(sorted(sample, reverse=True))
         # The model behind an embeddings URL may have changed, and only its latest vectors are comparable.
         records = [record for record in records if len(record.vector) == len(records[0].vector)]
         self.profiles = Profiles(LocalJudge(records))
-        self._refit_at = learned + max(int(len(records) * (TUNING.growth - 1)), FEWEST_FITTED // 2)
+        wait = max(int(learned * (TUNING.growth - 1)), FEWEST_FITTED // 2)
+        self._refit_at = learned + min(wait, TUNING.sample)
 
     def share(self, archive: Archive) -> None:
         """Add this process's findings to the stored evidence, and take up those of the others."""

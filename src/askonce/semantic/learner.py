@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from secrets import randbits
 
+import numpy as np
 from msgspec.structs import replace
 
 from askonce.answers.claims import claims_of
@@ -11,7 +12,7 @@ from askonce.answers.comparison import Conflict, conflict
 from askonce.core.digest import digest_of
 from askonce.semantic.archive.archive import Archive
 from askonce.semantic.archive.records import Record
-from askonce.semantic.domains import Domain
+from askonce.semantic.domains import Domain, Profiles
 from askonce.semantic.evidence import Trial
 from askonce.semantic.guards.asker import repeats_asker
 from askonce.semantic.lookup import Forecast, Lookup, Offer
@@ -43,8 +44,9 @@ class Learner:
                 self._count(lookup, offer, domain, 0, wrong=True)
             return
         record, notes = _record_of(lookup, answer)
-        unlike = forecast is not None and _is_unlike(notes, forecast, domain)
-        contradicts = forecast is not None and _contradicts(record.answer, forecast)
+        unlike, contradicts = (
+            _faults(record, notes, forecast, domain.profiles) if forecast else (False, False)
+        )
         wrong = unlike or contradicts
         if not self.read_only:
             record.notes = pack_notes(replace(notes, surprised=wrong and offer is not None))
@@ -57,13 +59,20 @@ class Learner:
         if not forecast.surprises:
             trial = self._count(lookup, offer, domain, record.id, wrong)
             if self.model_judge is not None and not contradicts:
-                self.model_judge.review(Review(trial, record, offer.record, forecast), domain)
+                others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
+                review = Review(trial, record, offer.record, forecast._replace(others=others))
+                self.model_judge.review(review, domain)
         elif wrong and forecast.surprises + 1 >= TUNING.outdated and not self.read_only:
             # The old answers would outvote the new one for good.
             self.archive.remove([old.id for old in forecast.agreeing])
 
+    def _lately_offered(self, domain: Domain, scope: str) -> list[Record]:
+        """The model judge is checked on an answer to another topic, and the neighbours may all be on one."""
+        offered = self.archive.records([trial.offered for trial in domain.evidence.recent[-_WITNESSES:]])
+        return [record for record in offered if record.scope == scope]
+
     def _count(self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool) -> Trial:
-        newest = max(self.archive.store.newest(domain.name, 1), default=0) if wrong else 0
+        newest = max(self.archive.newest(domain.name, 1), default=0) if wrong else 0
         unkept = -1 - randbits(48)
         trial = Trial(id or unkept, offer.record.id, offer.band, wrong, lookup.audit, self.now(), newest)
         domain.add(trial)
@@ -87,25 +96,28 @@ def _record_of(lookup: Lookup, answer: ModelAnswer) -> tuple[Record, Notes]:
     return record, notes
 
 
-def _is_unlike(notes: Notes, forecast: Forecast, domain: Domain) -> bool:
-    reader = domain.profiles
-    return is_unlike(
-        reader.judge.answer_vector(notes),
-        reader.of(forecast.agreeing),
-        reader.of(forecast.others),
-        reader.judge,
+def _faults(record: Record, notes: Notes, forecast: Forecast, reader: Profiles) -> tuple[bool, bool]:
+    """Whether the fresh answer is unlike the agreeing ones, and whether it contradicts them."""
+    judge, agreeing = reader.judge, reader.of(forecast.agreeing)
+    fresh = judge.answer_vectors([notes])[0]
+    closest = np.argsort([-fresh @ profile.answer for profile in agreeing])
+    return (
+        is_unlike(fresh, agreeing, reader.of(forecast.others), judge),
+        _contradicts(record.answer, [forecast.agreeing[place].answer for place in closest], judge.rewords),
     )
 
 
-def _contradicts(text: str, forecast: Forecast) -> bool:
-    """The comparer may misread one wording, so the fresh answer must be at odds with them all."""
-    stored = list(dict.fromkeys(record.answer for record in forecast.agreeing))
+def _contradicts(text: str, agreeing: list[str], rewords: bool) -> bool:
+    """The comparer may misread one wording, so the fresh answer must be at odds with all of the closest."""
+    stored = list(dict.fromkeys(agreeing))
     if text in stored:
         return False
-    fresh = claims_of(text)
+    fresh, size = claims_of(text), len(agreeing)
+    # Where the model varies its wording, one replaced word is most likely a synonym. A few copies of one
+    # wording do not show that it never does.
+    varies = 2 * len(stored) > size or (rewords and size < _WITNESSES)
     for answer in stored[:_WITNESSES]:
         found = conflict(fresh, claims_of(answer))
-        # Where the model varies its wording, one replaced word is most likely a synonym.
-        if found is None or (found is Conflict.WORD and 2 * len(stored) > len(forecast.agreeing)):
+        if found is None or (found is Conflict.WORD and varies):
             return False
     return True

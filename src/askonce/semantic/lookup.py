@@ -11,7 +11,7 @@ from askonce.core.outcome import Reason
 from askonce.semantic.archive.archive import Archive
 from askonce.semantic.archive.index import as_rows, distances, quantize
 from askonce.semantic.archive.records import Record
-from askonce.semantic.bound import band_of
+from askonce.semantic.bound import band_of, least_score
 from askonce.semantic.disclosure import Disclosure
 from askonce.semantic.domains import Profiles
 from askonce.semantic.encoders.interface import Encoder
@@ -21,10 +21,13 @@ from askonce.semantic.images.decoding import ImageError
 from askonce.semantic.images.encoders import ImageEncoder
 from askonce.semantic.images.matching import same_picture
 from askonce.semantic.images.signature import FrameSignature
-from askonce.semantic.neighbours import Neighbourhood, Profile
-from askonce.semantic.notes import packed, terms_and_names_in, unpacked
+from askonce.semantic.neighbours import Neighbourhood
+from askonce.semantic.notes import terms_and_names_in
 from askonce.semantic.question import Question
+from askonce.semantic.similarity import asked_in
+from askonce.semantic.specifics import asks_the_same, is_familiar
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.usage import Usage
 
 _FRAMES_COMPARED = 4
 
@@ -117,7 +120,9 @@ class Finder:
         near = self.archive.nearest(probe.scope, probe.vector, _FRAMES_COMPARED)
         return [record for record in near if same_picture(_signature(record.frame), asked)]
 
-    def fill_in(self, lookup: Lookup, near: list[Record], reader: Profiles, now: float) -> Reason | None:
+    def fill_in(
+        self, lookup: Lookup, near: list[Record], reader: Profiles, budget: float, now: float
+    ) -> Reason | None:
         """Give the lookup its offer, or return why it has none."""
         question, probe, judge = lookup.question, lookup.probe, reader.judge
         assert probe is not None
@@ -126,7 +131,7 @@ class Finder:
         if len(near) < 2:
             return Reason.EVIDENCE
         (asked, names), profiles = terms_and_names_in(question.text), reader.of(near)
-        vector = judge.question_vector(probe.vector, unpacked(packed(asked)))
+        vector = judge.similarity.vectors(asked_in([question.text], [probe.vector]))[0]
         around = Neighbourhood(vector, profiles, judge)
         if len(places := around.agreeing) < 2:
             return Reason.EVIDENCE
@@ -134,34 +139,30 @@ class Finder:
         confirmed = max(record.id for record in agreeing)
         surprises = sum(profiles[other].notes.surprised and near[other].id > confirmed for other in others)
         lookup.forecast = Forecast(agreeing, [near[other] for other in others], surprises)
-        if not (candidates := list(around.candidates())):
+        if not (candidates := list(around.candidates(least_score(budget)))):
             return Reason.EVIDENCE
-        if not probe.frame and self._objects(question.text, agreeing):
+        if not probe.frame and self._objects(question.text, agreeing, judge.usage):
             return Reason.GUARD
-        if names and not _are_familiar(names, [profiles[place] for place in places]):
+        notes = [profiles[place].notes for place in places]
+        if not is_familiar(asked, names, notes, judge.usage):
             return Reason.GUARD
-        disclosure = Disclosure(question, asked, [profile.notes for profile in profiles], places, judge)
+        disclosure = Disclosure(question, asked, notes, judge.usage)
         for place, score in candidates:
             record = near[place]
             is_stored = record.id not in self.gone and now - record.version < question.ttl
-            if is_stored and not record.personal and disclosure.allows(places.index(place)):
+            may_show = is_stored and not record.personal and disclosure.allows(places.index(place))
+            if may_show and asks_the_same(asked, profiles[place].notes, judge):
                 lookup.offer = Offer(record, band_of(score))
                 return None
         return Reason.GUARD
 
-    def _objects(self, question: str, agreeing: list[Record]) -> bool:
+    def _objects(self, question: str, agreeing: list[Record], usage: Usage) -> bool:
         """Evidence cannot show a look-alike that nobody has asked yet, so the guards stand above it."""
-        if objection(question, list(dict.fromkeys(record.question for record in agreeing))):
+        if objection(question, list(dict.fromkeys(record.question for record in agreeing)), usage.is_idle):
             return True
         return bool(
             self.cross_encoder and self.cross_encoder.score([(question, agreeing[0].question)])[0] < 0.5
         )
-
-
-def _are_familiar(names: list[int], agreeing: list[Profile]) -> bool:
-    """A place or product may change the answer, unless two questions that named it have had this one."""
-    asked = unpacked(b"".join([profile.notes.question for profile in agreeing]))
-    return all((asked == name).sum() > 1 for name in names)
 
 
 def _signature(frame: bytes) -> FrameSignature:

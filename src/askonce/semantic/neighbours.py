@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from askonce.semantic.archive.records import Record
-from askonce.semantic.judge import Floats, LocalJudge
-from askonce.semantic.notes import ASIDE, ASKED, DENIED, FIGURE, NAME, Notes, notes_of, unpacked
+from askonce.semantic.judge import LocalJudge
+from askonce.semantic.notes import ASIDE, ASKED, BRIEF, DENIED, FIGURE, NAME, Notes, notes_of, terms_and_marks
+from askonce.semantic.similarity import asked_in, distances_among, product
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.vocabulary import Floats
 
-_SINGLE_THREADED = 250_000
-"""Above this many multiplications OpenBLAS calls in threads, which on a busy machine cost milliseconds."""
 _CLOSEST = 3
-_BRIEF = 12
-"""An answer with no more terms than this makes a single point, so a negation in it reverses it."""
 
 
 class Profile(NamedTuple):
@@ -26,10 +24,10 @@ class Profile(NamedTuple):
     answer: Floats
 
 
-def profile_of(record: Record, judge: LocalJudge) -> Profile:
-    notes = notes_of(record)
-    question = judge.question_vector(record.vector, unpacked(notes.question))
-    return Profile(notes, question, judge.answer_vector(notes))
+def profiles_of(records: Sequence[Record], judge: LocalJudge) -> list[Profile]:
+    notes = [notes_of(record) for record in records]
+    asked = asked_in([record.question for record in records], [record.vector for record in records])
+    return list(map(Profile, notes, judge.similarity.vectors(asked), judge.answer_vectors(notes)))
 
 
 class Neighbourhood:
@@ -37,11 +35,10 @@ class Neighbourhood:
 
     def __init__(self, question: Floats, profiles: Sequence[Profile], judge: LocalJudge) -> None:
         self._answers = np.array([profile.answer for profile in profiles])
-        cosines = _cosines(np.array([*(profile.question for profile in profiles), question]))
-        kernel = np.exp(TUNING.reach * judge.stretch * (cosines - 1))
+        questions = np.array([*(profile.question for profile in profiles), question])
+        kernel = np.exp(-distances_among(questions, _cosines(questions)))
+        self._closeness = kernel[-1, :-1]
         self._inverse = np.linalg.inv(kernel[:-1, :-1] + TUNING.noise * np.eye(len(profiles)))
-        self._least_score = judge.least_score
-        self._is_near = 1 - cosines[-1, :-1] <= judge.radius
         self._votes = self._inverse @ kernel[-1, :-1]
 
         self._cosines = _cosines(self._answers)
@@ -56,7 +53,7 @@ class Neighbourhood:
         self.agreeing: list[int] = np.flatnonzero(self._same[self._support.argmax()] >= 0.5).tolist()
         """The places of the neighbours whose answer has the most support, the nearest first."""
 
-    def candidates(self) -> Iterator[tuple[int, float]]:
+    def candidates(self, least_score: float) -> Iterator[tuple[int, float]]:
         """The places and scores of the agreeing answers that could be certified, the best first.
 
         The score is an answer's lead over its strongest rival. It is reduced if the answer's own question
@@ -70,9 +67,8 @@ class Neighbourhood:
         lengths = (spread * others).sum(1) * (votes @ self._cosines @ votes)
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
         scores = (self._support[places] - rival) * match**2
-        fit = self._likeness[places] @ votes
-        for rank in np.argsort(-(scores * fit)):
-            if scores[rank] >= self._least_score and self._is_near[places[rank]]:
+        for rank in np.argsort(-(scores * self._closeness[places] ** 3)):
+            if scores[rank] >= least_score:
                 yield places[rank], float(scores[rank])
 
 
@@ -90,21 +86,17 @@ def is_unlike(
 
 
 def _cosines(rows: Floats) -> Floats:
-    """In blocks, since turning the threads off would do so for the whole of a user's program."""
-    step = max(_SINGLE_THREADED // rows.size, 1)
-    return np.concatenate([rows[start : start + step] @ rows.T for start in range(0, len(rows), step)])
+    return product(rows, rows.T)
 
 
 def _at_odds(notes: Sequence[Notes]) -> NDArray[np.bool_]:
     """For each two answers, whether a figure, a name, a denial or their yes and no keeps them apart."""
     verdicts = np.array([one.verdict for one in notes])
     odds: NDArray[np.bool_] = verdicts * verdicts[:, None] < 0
-    terms = unpacked(b"".join([one.terms for one in notes]))
-    marks = np.frombuffer(b"".join([one.marks for one in notes]), np.uint8)
-    sizes = np.array([len(one.marks) for one in notes])
-    owners = np.repeat(np.arange(len(notes)), sizes)
+    terms, marks, owners = terms_and_marks(notes)
+    sizes = np.bincount(owners)
     marks = np.where(marks & (ASKED | ASIDE), marks & DENIED, marks)
-    marks = np.where(sizes[owners] > _BRIEF, marks & (FIGURE | NAME), marks)
+    marks = np.where(sizes[owners] > BRIEF, marks & (FIGURE | NAME), marks)
     facts = np.unique(terms[marks & (FIGURE | NAME | DENIED) > 0])
     if not len(facts):
         return odds
@@ -117,6 +109,6 @@ def _at_odds(notes: Sequence[Notes]) -> NDArray[np.bool_]:
         gives_more = (table & kind).astype(np.float32) @ lacks.T > 0
         odds |= gives_more & gives_more.T
     denies = (table & DENIED > 0).astype(np.float32)
-    affirms = (1 - lacks) * (sizes <= _BRIEF)[:, None] * ~denies.any(1, keepdims=True)
+    affirms = (1 - lacks) * (sizes <= BRIEF)[:, None] * ~denies.any(1, keepdims=True)
     reverses = denies @ affirms.T > 0
     return np.asarray(odds | reverses | reverses.T)

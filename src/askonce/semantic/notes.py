@@ -1,16 +1,17 @@
 """What the tier derives from a question and its answer. Notes hold hashes of terms, and no text."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from zlib import crc32
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from askonce.answers.claims import Claims, claims_of
+from askonce.semantic.affairs import statements_in
 from askonce.semantic.archive.records import Record
 
 Terms = NDArray[np.uint32]
@@ -31,12 +32,9 @@ AFFAIRS = 64
 INTRODUCED = 128
 """The rest of the request has it as a name."""
 
-_STATEMENT_OF_AFFAIRS = re.compile(
-    r"(?<!if )(?<!once )(?<!when )\b(?:you(?:['’][rv]e| are| were| have| had| owe)"
-    r"|(?:your|this|the)(?: \w+){1,3}? (?:is|are|was|were|has|have|had))\b"
-    r"(?! (?:to|any|\w+ing)\b)[^.,;:!?\n]*"
-    r"|[您你](?:的[^，。；！？\n]{1,6}?)?(?:已|目前|当前|是|被|有)[^，。；！？\n]*"
-)
+BRIEF = 12
+"""An answer with no more terms than this makes a single point, so each of them counts."""
+
 _YES, _NO, _NOT = "<yes>", "<no>", "<not>"
 
 
@@ -61,6 +59,8 @@ class Notes(Struct, frozen=True, array_like=True, gc=False):
     """The request had text beside the question that other askers' requests need not have."""
     surprised: bool = False
     """The answer failed its trial: it contradicts what the nearest questions had been answered."""
+    opens: bytes = b""
+    """For each clause, 1 if it opens a sentence."""
 
 
 pack_notes = msgspec.msgpack.Encoder().encode
@@ -77,6 +77,13 @@ def packed(hashes: Iterable[int]) -> bytes:
 
 def unpacked(terms: bytes) -> Terms:
     return np.frombuffer(terms, np.uint32)
+
+
+def terms_and_marks(notes: Sequence[Notes]) -> tuple[Terms, NDArray[np.uint8], NDArray[np.intp]]:
+    """The terms of all the answers in turn, with their marks and the places of their answers."""
+    owners = np.repeat(np.arange(len(notes)), [len(one.marks) for one in notes])
+    marks = np.frombuffer(b"".join([one.marks for one in notes]), np.uint8)
+    return unpacked(b"".join([one.terms for one in notes])), marks, owners
 
 
 def terms_in(text: str) -> frozenset[int]:
@@ -97,8 +104,8 @@ def notes_on(question: str, answer: str, beside: str = "", context: str = "") ->
     if beside:
         marks = dict.fromkeys(_terms(parts[1]), ASIDE) | marks
     # A statement about the asker is a term in itself, since its words alone may all be ordinary ones.
-    statements = _STATEMENT_OF_AFFAIRS.findall(f"{answer}\n{beside}".lower())
-    marks |= {hash_of(f"<about> {statement.strip()}"): AFFAIRS | ASIDE for statement in statements}
+    statements = statements_in(f"{answer}\n{beside}")
+    marks |= {hash_of(f"<about> {statement}"): AFFAIRS | ASIDE for statement in statements}
     question_terms = _terms(asked) or {hash_of(question)}
     told, introduced = terms_and_names_in(context) if context else ((), ())
     marked = (
@@ -124,12 +131,17 @@ def notes_on(question: str, answer: str, beside: str = "", context: str = "") ->
         question=packed(question_terms),
         details=packed(map(hash_of, asked.figures | asked.names)),
         has_context=bool(context),
+        opens=bytes(a != b for part in parts for a, b in pairwise([-1, *(c.sentence for c in part.clauses)])),
     )
 
 
 def notes_of(record: Record) -> Notes:
     """Records of the first release have no notes, so theirs are made from their texts."""
-    return _unpack(record.notes) if record.notes else notes_on(record.question, record.answer)
+    if not record.notes:
+        return notes_on(record.question, record.answer)
+    notes = _unpack(record.notes)
+    # Where the sentences are not known, each clause counts as one, which withholds more.
+    return notes if notes.opens else replace(notes, opens=b"\1" * (len(notes.lengths) // 2))
 
 
 def _terms(claims: Claims) -> set[int]:

@@ -165,7 +165,7 @@ class SemanticTier:
             near = [record for record in near if record.id > evidence.since]
             if not self._learner.read_only:
                 self._background.add(partial(self.archive.remove, outdated))
-        obstacle = self._finder.fill_in(lookup, near, domain.profiles, self._now())
+        obstacle = self._finder.fill_in(lookup, near, domain.profiles, evidence.budget, self._now())
         if obstacle or not self._is_certified(lookup, domain):
             return Reason.OVER_BUDGET if evidence.state == "stopped" else obstacle or Reason.EVIDENCE
         if self.settings.mode == "shadow":

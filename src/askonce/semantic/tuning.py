@@ -10,89 +10,101 @@ class Tuning:
     """The judge is fitted to this many of the latest answers. The cost of a fit grows with the cube."""
     growth: float = 1.3
     """It is fitted again when the answers have grown by this factor, so the cost for each stays level."""
-    partners: int = 5
+    partners: int = 10
     """An answer is paired with those of this many nearest questions. Many more would be other topics."""
     density: tuple[float, float] = (0.75, 0.5)
-    """How alike the last partner's answer is, beside the first's, in dense traffic and in sparse."""
+    """How alike the fifth partner's answer is, beside the first's, in dense traffic and in sparse."""
     partiality: float = 15.0
     """In sparse traffic most partners are on other topics, so their weight falls this fast with distance."""
+    confirmed: tuple[float, float] = (0.5, 0.8)
+    """In the second fit a partner counts from not at all to fully, over this range of its likeness."""
+    unconfirmed: float = 0.6
+    """In sparse traffic few partners are confirmed, so the first fit's keep this share of the weight."""
     directions: int = 128
     """The most directions of content. A help desk needs about one for each topic."""
     ridge: float = 0.6
     """Keeps the fit from memorising rare words. A larger one would blur closely related topics."""
     chance: float = 0.05
     """A direction that the questions foretell less well than this is noise, and is dropped."""
-    plain_words: float = 0.07
-    """The weight of plain word overlap, which decides for answers on topics that the fit has not seen."""
-    plain_words_in_a_tail: float = 4.0
-    """Its further weight in sparse traffic, where a fit has little to go on, if answers repeat words."""
+    plain_words: tuple[float, float] = (0.07, 2.0)
+    """The weight of plain word overlap, for topics that the fit has not seen, in dense and sparse traffic."""
     alike: tuple[float, float] = (0.72, 0.98)
     """Answers go from unlike to alike over this range, where 1 is as alike as each one's closest matches."""
-    least_closeness: float = 0.7
+    least_closeness: float = 0.78
     """An answer without close matches is held to this likeness, so that it cannot join just anything."""
     unlike: tuple[float, float] = (0.3, 0.6)
     """A fresh answer fails below this share of the offered ones' likeness, in dense and sparse traffic."""
     outmatched: float = 0.5
     """It also fails if it matches some other stored answer better by this much."""
 
+    # The likeness of questions.
+    usual_distance: float = 0.6
+    """Encoders that put all texts close together are stretched until two questions lie this far apart."""
+    spelling: float = 0.4
+    """The weight of spelling beside the embedding. Encoders blur "set up" and "get", and trip on typos."""
+    expected: float = 0.5
+    """The weight of the answer that is expected from those two, which separates closely related topics."""
+    question_ridge: float = 0.3
+    """Keeps that expectation from memorising single questions."""
+
     # Foretelling the answer from the nearest questions.
     neighbours: int = 40
     """Enough to hold the rivals of a topic. The cost of a lookup grows with the square."""
-    lexical: float = 0.2
-    """The share of word overlap in the likeness of questions. Encoders blur "set up" and "get"."""
-    reach: float = 1.5
-    """How fast a neighbour's say falls with its distance."""
-    noise: float = 0.2
+    noise: float = 0.1
     """Allows for the same question getting different answers."""
-    usual_distance: float = 0.6
-    """Encoders that put all texts close together are stretched until two questions lie this far apart."""
-    radius: int = 9
-    """A small scope has too few questions to tell related topics apart, so its offers must come from a
-    question as near as this many are in all scopes together."""
-    echoed: float = 0.3
-    """A term is an echo of the prompt if no more than this share of its uses is unprompted,"""
-    topical: float = 0.65
-    """and a detail, such as a plan or a name, unless this share of the questions around has it."""
     taken_up: float = 0.7
-    """If this share of the answers repeats a word of their question, an offer must have the asker's."""
+    """A word may change the answer if this share of the answers repeats it from their question,"""
+    beyond_style: float = 0.35
+    """or if like answers differ by this share more when only one of their questions has it."""
+    related: float = 0.45
+    """That is measured on the pairs of answers that have at least this likeness."""
+    idle: float = 0.03
+    """A recurring word is idle if the answers to questions that have it are no more alike than this."""
+    recurring: float = 0.02
+    """A word or a clause recurs if this share of the sample has it. A rarer one shows too little."""
 
     # What may be offered to another asker.
-    borne_out: float = 0.1
-    """A term is borne out if this share of the other answers that say the same has it,"""
-    commonplace: float = 0.1
-    """or if this share of all answers has it unprompted, as they do courtesies."""
-    smallest_census: int = 250
-    """Among fewer answers a rare remark may reach that share by chance, so it is taken of this many."""
+    borne_out: float = 0.05
+    """A term is borne out if this share of the other answers that say the same has it."""
     affairs: float = 0.4
-    """A name, or a statement about the asker, needs this share of the other answers that say the same."""
+    """A name, or a statement about the asker, needs this share."""
+    foretold: float = 0.1
+    """A term that questions foretell less well than this may be a remark that some askers get by chance,"""
+    significant: tuple[float, float] = (4.0, 2.5)
+    """and so may a term and a clause that they foretell by fewer standard deviations of chance than these."""
+    coincidence: float = 0.0003
+    """Such a term is borne out only if chance would so seldom give it to this many neighbours."""
+    own_words: float = 0.55
+    """A clause is the asker's own if more than this share of its information is not borne out,"""
+    terse: int = 3
+    """and a sentence with no more terms than this is if any of them is not."""
     everyone: float = 0.9
-    """A statement about the asker that this share of all answers makes is a set phrase."""
-    foretold: float = 0.2
-    """A term that questions foretell less well than this may be an aside that a few askers get by chance,"""
-    coincidence: float = 0.003
-    """so it is borne out only if chance would so seldom give it to this many neighbours."""
-    own_words: float = 0.6
-    """A clause is the asker's own if more than this share of its information is not borne out."""
+    """What this share of all answers says is a set phrase, and tells nothing about an asker."""
+    echoed: float = 0.3
+    """A term is an echo of the prompt if no more than this share of its uses is unprompted,"""
+    commonplace: float = 0.1
+    """unless this share of all answers has it unprompted."""
+    smallest_census: int = 250
+    """Among fewer answers a rare remark may reach these shares by chance, so they are taken of this many."""
 
     # The bound.
     confidence: float = 0.9
     """Higher confidence takes more trials before the first hit: 95% takes a third more."""
-    cuts: tuple[float, ...] = (0.64, 0.55, 0.45)
-    """The scores from which serving may be certified. Below the last lie errors that the judge misses."""
-    sharp: float = 0.92
-    """If the answers to the closest questions are less alike than this, they are freely worded. The judge
-    then misses many near misses, so only the first cut is used."""
-    chances: tuple[float, ...] = (0.55, 0.3, 0.15)
+    cuts: tuple[float, ...] = (0.72, 0.61, 0.55, 0.45)
+    """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
+    loose_budget: float = 0.03
+    """so the last cut is used only from this budget on, which has room for them."""
+    chances: tuple[float, ...] = (0.35, 0.65, 0.0, 0.0)
     """Each cut's share of the chance of a false certificate. A certified cut passes its share on."""
-    hopes: tuple[float, ...] = (0.05, 0.25, 0.5)
+    hopes: tuple[float, ...] = (0.08, 0.4)
     """The error rates, as shares of the budget, that the test is quickest to certify."""
     first_period: int = 125
     """After this many trials, and each doubling, a second count starts, so a bad past can be outlived."""
-    later_periods: float = 0.3
+    later_periods: float = 0.15
     """The share of the chance of a false certificate that is kept for those later counts."""
 
     # Noticing a change.
-    longest_run: int = 12
+    longest_run: int = 14
     """The most hits in a row without a check, which limits the harm when every answer changes at once."""
     broken: float = 5.0
     """The detector looks for an error rate of this many budgets."""

@@ -45,8 +45,8 @@ def test_scopes_are_searched_apart_and_a_domain_spans_them(two):
     others = [add(archive, seed, "large", near=99) for seed in range(1, 20)]
     add(archive, 20, "elsewhere", domain="another")
     assert nearest(archive, 99, 5, "small") == [own]
-    assert [record.id for record in archive.newest("d", 30)] == [*others[::-1], own]
-    assert [record.id for record in archive.newest("d", 1)] == others[-1:]
+    assert archive.newest("d", 30) == [*others[::-1], own]
+    assert archive.newest("d", 1) == others[-1:]
 
 
 def test_a_lookup_in_a_loaded_scope_does_not_touch_the_store(two, monkeypatch):

@@ -50,7 +50,7 @@ def test_questions_and_answers_are_kept_and_found(archive):
     kept = all_records(archive)
     assert [(record.question, record.answer) for record in kept] == LEARNED
     assert [record.question for record in kept if record.personal] == ["I'm Priya. Where is my ticket?"]
-    assert archive.newest(kept[0].domain, 100) == kept[::-1]
+    assert archive.records(archive.newest(kept[0].domain, 100)) == kept[::-1]
     asked = quantize(load_encoder("english").encode(["At what time do you serve lunch?"])[0])
     assert archive.nearest(kept[0].scope, asked, 2) == [kept[4], kept[3]]
     assert archive.nearest(kept[7].scope, asked, 2) == [kept[7]]
@@ -60,9 +60,8 @@ def test_questions_and_answers_are_kept_and_found(archive):
 def test_they_can_be_erased(archive):
     kept = all_records(archive)
     archive.erase([kept[5].id], with_their_wordings=[kept[0].id])
-    assert (
-        all_records(archive) == archive.newest(kept[0].domain, 100)[::-1] == [kept[n] for n in (3, 4, 6, 7)]
-    )
+    newest = archive.records(archive.newest(kept[0].domain, 100))
+    assert all_records(archive) == newest[::-1] == [kept[n] for n in (3, 4, 6, 7)]
 
 
 def test_the_vector_sets_leave_the_server(server, opened):

@@ -54,9 +54,9 @@ class Archive:
         """In the order asked for, without those that are gone."""
         return self._view.records(ids)
 
-    def newest(self, domain: str, limit: int) -> list[Record]:
-        """The latest records of all the domain's scopes, the newest first."""
-        return self.records(self.store.newest(domain, limit))
+    def newest(self, domain: str, limit: int) -> list[int]:
+        """The ids of the latest records of all the domain's scopes, the newest first."""
+        return self.store.newest(domain, limit)
 
     def keyed(self, key: str) -> list[int]:
         """The id of this entry's record, if it has one."""

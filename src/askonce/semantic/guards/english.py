@@ -42,7 +42,8 @@ LEXICON: Lexicon = {
     **lexicon(
         Kind.ASKS,
         {
-            "how": "how, what is the way, what is the best way, what are the steps, what do i do",
+            "how": "how, what is the way, what is the best way, what are the steps, what do i do, "
+            "what should i do",
             "what": "what, which, what about, how about, explain, tell me about",
             "why": "why, how come, what caused, what causes, what is the reason",
             "when": "when, what time, how soon, what day, what date",

@@ -8,7 +8,8 @@ A group that has been asked in one way vouches for that way alone. One that has 
 shown that wording is free, so there a typo or an idle word is no reason to object.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
+from itertools import filterfalse
 
 from askonce.semantic.guards import structure, typos
 from askonce.semantic.guards.chinese import is_han
@@ -21,8 +22,13 @@ _INVENTIVE = 0.25
 _NEAREST = 8
 
 
-def objection(question: str, familiar: Sequence[str]) -> str | None:
-    """Name what stands against reuse. `familiar` holds the questions with that answer, the nearest first."""
+def objection(
+    question: str, familiar: Sequence[str], is_idle: Callable[[str], bool] = lambda term: False
+) -> str | None:
+    """Name what stands against reuse. `familiar` holds the questions with that answer, the nearest first.
+
+    A term is idle if the traffic has shown that adding or dropping it changes no answer.
+    """
     if not familiar:
         return "unfamiliar"
     asked = read(question)
@@ -31,7 +37,7 @@ def objection(question: str, familiar: Sequence[str]) -> str | None:
     # The nearest few usually vouch for the question, and reading the others would take most of the time.
     found = None
     for count in sorted({1, min(_NEAREST, len(familiar)), len(familiar)}):
-        if (found := _objection(asked, _Group(familiar[:count]))) is None:
+        if (found := _objection(asked, _Group(familiar[:count], is_idle))) is None:
             break
     return found
 
@@ -42,7 +48,8 @@ def forget() -> None:
 
 
 class _Group:
-    def __init__(self, questions: Sequence[str]) -> None:
+    def __init__(self, questions: Sequence[str], is_idle: Callable[[str], bool]) -> None:
+        self._is_idle = is_idle
         self.members = list(map(read, questions))
         self.nearest = self.members[:_NEAREST]
         self.terms: set[str] = set()
@@ -62,6 +69,12 @@ class _Group:
         inventive = sum(not member.terms <= self._recurring for member in self.members)
         return inventive >= _INVENTIVE * len(self.members)
 
+    def unseen_in(self, asked: ParsedQuestion) -> Set[str]:
+        return set(filterfalse(self._is_idle, asked.terms - self.terms))
+
+    def missing_from(self, asked: ParsedQuestion) -> Set[str]:
+        return set(filterfalse(self._is_idle, self.core - asked.terms))
+
     def mostly(self, one_for_each_member: Iterable[object]) -> bool:
         return 2 * sum(map(bool, one_for_each_member)) > len(self.members)
 
@@ -74,7 +87,7 @@ def _objection(asked: ParsedQuestion, group: _Group) -> str | None:
     figures_count = not group.is_varied or group.mostly(member.figures for member in members)
     if figures_count and not any(structure.same_figures(asked, member) for member in members):
         return "figure"
-    unseen = asked.terms - group.terms
+    unseen = group.unseen_in(asked)
     if unseen and any(structure.reverses(asked, unseen, known) for known in group.nearest):
         return "opposite"
     if not group.is_varied:
@@ -87,7 +100,7 @@ def _objection(asked: ParsedQuestion, group: _Group) -> str | None:
 def _against_narrow(asked: ParsedQuestion, unseen: Set[str], group: _Group) -> str | None:
     distance = min(len(asked.terms ^ known.terms) for known in group.nearest)
     closest = [known for known in group.nearest if len(asked.terms ^ known.terms) == distance]
-    missing = group.core - asked.terms
+    missing = group.missing_from(asked)
     return _unless_one_agrees([_against_one(asked, unseen, known, missing) for known in closest])
 
 
@@ -122,7 +135,7 @@ def _against_varied(asked: ParsedQuestion, unseen: Set[str], group: _Group) -> s
 
 def _pointed_change(asked: ParsedQuestion, unseen: Set[str], group: _Group) -> str | None:
     """Object if the question is one of a varied group's own, with one telling word added or dropped."""
-    missing = group.core - asked.terms
+    missing = group.missing_from(asked)
     if not (unseen or missing):
         return None
     changes = (structure.replaced_terms(asked, unseen, known) for known in group.nearest)
@@ -136,7 +149,7 @@ def _pointed_change(asked: ParsedQuestion, unseen: Set[str], group: _Group) -> s
         term for term in unseen if repaired[term] is None and not (is_han(term) and characters >= set(term))
     }
     new -= structure.LIGHT
-    if missing.difference(repaired.values()):
+    if missing - set(repaired.values()):
         return "missing_content"
     if not new:
         return None

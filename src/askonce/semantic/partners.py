@@ -1,0 +1,122 @@
+"""Foretell each answer of a sample from the others, and find the part of the answers that can be foretold."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from askonce.semantic.notes import Terms
+from askonce.semantic.similarity import distances_among
+from askonce.semantic.tuning import TUNING
+from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, joined, owners_of
+
+Partners = Floats
+"""A square matrix. Each answer's row holds the weights with which the other answers foretell it."""
+_RARE = 5
+
+
+class Nearest(NamedTuple):
+    """For each question of the sample, the nearest others."""
+
+    places: Slots
+    weights: Floats
+    overlap: float
+    """How many of their words the answers to two very similar questions share."""
+    sparseness: float
+    """It is 0 where each topic has many questions, and 1 in a long tail of topics with only a few."""
+
+
+def usable_distances(questions: Floats, scopes: Slots, plain: Floats) -> Floats:
+    """Other scopes give closer partners, but are infinitely far unless they answer the same questions alike.
+
+    `plain` holds the answers as unit rows of their terms.
+    """
+    pooled = distances_among(questions)
+    if not scopes.any():
+        return pooled
+    apart = np.where(scopes[:, None] == scopes, pooled, np.float32(np.inf))
+    return max(apart, pooled, key=lambda distances: nearest(distances, plain).overlap)
+
+
+def nearest(distances: Floats, plain: Floats) -> Nearest:
+    distances = distances.copy()
+    np.fill_diagonal(distances, np.inf)
+    places = np.argpartition(distances, TUNING.partners, axis=1)[:, : TUNING.partners]
+    places = np.take_along_axis(places, np.take_along_axis(distances, places, 1).argsort(1), 1)
+    distances = np.take_along_axis(distances, places, 1)
+    real = np.isfinite(distances)
+    first, later = ((plain * plain[places[:, rank]]).sum(1) * real[:, rank] for rank in (0, _RARE - 1))
+    dense, sparse = TUNING.density
+    sparseness = float(np.clip((dense - later.sum() / (first.sum() + 1e-9)) / (dense - sparse), 0, 1))
+    usual = np.median(distances[real[:, 0], 0]) if real.any() else 0
+    excess = np.where(real, distances - usual, 0).clip(0)
+    weights = real * np.exp(-TUNING.partiality * sparseness * excess)
+    return Nearest(places, weights, float(np.median(first)), sparseness)
+
+
+def by_question(distances: Floats) -> Partners:
+    """The weights of a Gaussian process, which can tell what each part of a question does to the answer."""
+    identity = np.eye(len(distances), dtype=np.float32)
+    inverse = np.linalg.inv(np.exp(-distances) + 2 * TUNING.noise * identity)
+    return np.asarray(identity - inverse / inverse.diagonal()[:, None], np.float32)
+
+
+def confirmed(near: Nearest, answers: Floats, unconfirmed: Partners) -> Partners:
+    """The nearest questions whose answers look alike. In a long tail they are too few to do alone."""
+    (low, high), rest = TUNING.confirmed, TUNING.unconfirmed * near.sparseness
+    likeness = np.take_along_axis(answers @ answers.T, near.places, 1)
+    shares = near.weights * ((likeness - low) / (high - low)).clip(0.02, 1)
+    shares /= np.maximum(shares.sum(1, keepdims=True), near.sparseness + 1e-3)
+    partners = unconfirmed * np.float32(rest)
+    partners[np.arange(len(partners))[:, None], near.places] += (1 - rest) * shares
+    return partners
+
+
+def foretold(partners: Partners, vocabulary: Vocabulary, bags: Sequence[Terms]) -> Floats:
+    """For each slot, from 0 to 1, how much likelier partners are to have a term if this answer has it."""
+    slots, owners, size = vocabulary.slots_of(joined(bags)), owners_of(bags), len(vocabulary)
+    seen = np.bincount(slots, minlength=size)
+    groups = np.split(owners[slots.argsort(kind="stable")], np.cumsum(seen)[:-1])
+    repeated = np.zeros(size)
+    for slot in np.flatnonzero(seen > 1).tolist():
+        repeated[slot] = partners[groups[slot][:, None], groups[slot]].sum()
+    rare, share = seen <= _RARE, seen / (len(bags) + 2)
+    usual = (repeated[rare].sum() + 0.5) / (seen[rare].sum() + 1)
+    likelier = ((repeated + 2 * usual) / (seen + 2) - share) / (1 - share)
+    return np.asarray(np.where(seen > 1, likelier, usual).clip(0.01, 1), np.float32)
+
+
+def foretold_by_chance(partners: Partners) -> float:
+    """The standard deviation of `foretold` for a term that answers have at random."""
+    return float(np.sqrt(2 * np.square(partners).sum())) / len(partners)
+
+
+class Content:
+    """Finds the combinations of terms in which answers agree best with their partners."""
+
+    def __init__(self, answers: Floats) -> None:
+        """`answers` holds centred rows of weighted terms."""
+        self._answers, self._ridge = answers, np.float32(TUNING.ridge)
+        penalty = self._ridge * np.eye(len(answers), dtype=np.float32)
+        self._inverse = np.linalg.inv(answers @ answers.T + penalty)
+
+    def projection(self, partners: Partners) -> Floats:
+        """Each direction is weighed by how well partners agree in it (a canonical correlation)."""
+        answers, inverse, ridge, size = self._answers, self._inverse, self._ridge, len(self._answers)
+        # A few rounds of subspace iteration find the leading directions at a fraction of a solution's cost.
+        rank = min(TUNING.directions * 3 // 2, size // 2, answers.shape[1])
+        start = np.random.default_rng(0).standard_normal((size, rank), np.float32)
+        scores: NDArray[Any] = partners @ (partners @ start)
+        for _ in range(2):
+            scores = np.linalg.qr(partners @ (scores - ridge * (inverse @ scores)))[0]
+        basis = answers.T @ (inverse @ scores)
+        scores = answers @ basis
+        variances, axes = np.linalg.eigh(scores.T @ scores + ridge * basis.T @ basis)
+        whitening = axes / np.sqrt(np.maximum(variances, 1e-5))
+        scores = scores @ whitening
+        agreement = scores.T @ (partners @ scores)
+        correlations, axes = np.linalg.eigh((agreement + agreement.T) / 2)
+        weighed = (axes * np.maximum(correlations - TUNING.chance, 0))[:, -TUNING.directions :]
+        length = np.sqrt(max(float(np.square(scores @ weighed).sum()), 1.0) / size)
+        return np.asarray(basis @ (whitening @ weighed) / length, np.float32)

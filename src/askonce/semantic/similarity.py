@@ -1,0 +1,101 @@
+"""How alike two questions are, as far as that bears on their answers. It is learned from the traffic.
+
+An encoder knows the language but not the help desk: it puts "get my password" beside "set my password", and
+far from "i forgto my pasword". So a question's vector has three parts: its embedding, its spelling with more
+weight on the letters that tell answers apart, and the answer that a linear fit expects from those two.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from askonce.answers.words import HAN
+from askonce.semantic.archive.index import as_rows
+from askonce.semantic.notes import Terms, packed, unpacked
+from askonce.semantic.tuning import TUNING
+from askonce.semantic.vocabulary import Floats, Vocabulary, joined, owners_of, rarity, sketches, unit
+
+_WORD = re.compile(rf"([{HAN}]+)|([^\W\d{HAN}]+)|\d+")
+_GRAM = 4
+_SKETCH = 512
+_MOST_STRETCH = 4.0
+_SINGLE_THREADED = 250_000
+"""Above this many multiplications OpenBLAS calls in threads, which on a busy machine cost milliseconds."""
+
+
+class Asked(NamedTuple):
+    """Some questions, as they are compared."""
+
+    embeddings: Floats
+    grams: list[Terms]
+
+
+def asked_in(texts: Sequence[str], embeddings: Sequence[bytes]) -> Asked:
+    return Asked(unit(as_rows(embeddings).astype(np.float32)), list(map(_grams_in, texts)))
+
+
+def _grams_in(text: str) -> Terms:
+    """The runs of four letters in each word, which a typo mostly spares. Never empty."""
+    grams = {""}
+    for han, word in _WORD.findall(text.casefold()):
+        if han:
+            grams.update(han[start : start + length] for start in range(len(han)) for length in (1, 2))
+        else:
+            word = f"<{word}>"
+            grams.update([word[start : start + _GRAM] for start in range(max(len(word) - _GRAM + 1, 1))])
+    return unpacked(packed(map(crc32, map(str.encode, grams))))
+
+
+def product(rows: Floats, columns: Floats) -> Floats:
+    """For lookups. It works in blocks, since turning threads off would affect a user's whole program."""
+    step = max(_SINGLE_THREADED // max(columns.size, 1), 1)
+    return np.concatenate([rows[start : start + step] @ columns for start in range(0, len(rows), step)])
+
+
+def distances_among(rows: Floats, products: Floats | None = None) -> Floats:
+    """Half the squared distance of each two questions, which is about 1 if they are unrelated."""
+    products = rows @ rows.T if products is None else products
+    halves = products.diagonal() / 2
+    return np.asarray(halves + halves[:, None] - products)
+
+
+class Similarity:
+    """It never changes once it is made, so threads may share it."""
+
+    def __init__(self, sample: Asked | None = None, answers: Floats | None = None) -> None:
+        """`answers` holds the content of each question's answer."""
+        grams = sample.grams if sample else []
+        self._vocabulary = Vocabulary(grams)
+        self._weights = rarity(self._vocabulary.counts(grams), len(grams))
+        self._fit: tuple[Floats, Floats] | None = None
+        distance = 1 - float(np.square(sample.embeddings.mean(0)).sum()) if sample else 1
+        self._stretch = min(max(TUNING.usual_distance / max(distance, 1e-6), 1.0), _MOST_STRETCH)
+        if answers is not None:
+            self._weights = np.sqrt(self._weights * self._vocabulary.purity(grams, answers))
+
+    def expecting(self, sample: Asked, answers: Floats) -> "Similarity":
+        """Add the third part, by a ridge regression. Call it before the object is shared."""
+        inputs = self.vectors(sample)
+        mean = inputs.mean(0)
+        inputs -= mean
+        penalty = np.float32(TUNING.question_ridge) * np.eye(len(mean), dtype=np.float32)
+        fit = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ answers)
+        fit *= np.sqrt(TUNING.expected / (np.square(inputs @ fit).sum(1).mean() + 1e-9))
+        self._fit = np.ascontiguousarray(fit, np.float32), np.asarray(mean @ fit, np.float32)
+        return self
+
+    def vectors(self, asked: Asked) -> Floats:
+        grams = joined(asked.grams)
+        weights = self._weights[self._vocabulary.slots_of(grams)]
+        spelling = sketches(grams, weights, owners_of(asked.grams), _SKETCH) * TUNING.spelling**0.5
+        inputs = np.hstack([asked.embeddings * (self._stretch * (1 - TUNING.spelling)) ** 0.5, spelling])
+        # The model behind an embeddings URL may have changed since the fit.
+        if self._fit is None or inputs.shape[1] != len(self._fit[0]):
+            return inputs
+        expected = product(inputs, self._fit[0]) - self._fit[1]
+        # The expected answer holds most of what the spelling tells, so that part is weighed down once more.
+        inputs[:, -_SKETCH:] *= TUNING.spelling**0.5
+        return np.hstack([inputs, expected])
