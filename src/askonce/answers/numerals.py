@@ -50,7 +50,7 @@ _HALF = re.compile(r"half an? (hour|year|percent)|半(?<![个年]半)(?<![个年
 # "Within a day" gives a figure, and "five cards a day" does not.
 _ONE_PERIOD = re.compile(r" (in|within|to|than|takes?|after) an? (?=(?:minute|hour|day|week|month|year)\b)")
 _DURATION = re.compile(
-    r"(?=\d)(?<![\d.,])(?:(\d{1,4}) to )?(\d{1,4})[ -]*个?"
+    r"(?=\d)(?<![\d.])(?<!\d,)(?:(\d{1,4}) to )?(\d{1,4})[ -]*个?"
     r"(?:(second|minute|hour|week|month)s?\b|(秒|分钟|小时|周|星期|(?<=个)月))"
 )
 _CHINESE_PERIODS = {

@@ -150,3 +150,17 @@ def test_forgetting_drops_the_questions():
     objection("How do I lock it?", LOCKER)
     forget()
     assert read.cache_info().currsize == 0
+
+
+@pytest.mark.parametrize(
+    ("known", "asked", "reason"),
+    [
+        ("What happens if I miss the train?", "What happens when I miss the train?", None),
+        ("Why do I pay the deposit?", "When do I pay the deposit?", "question_type"),
+        ("A command to list files", "A command for listing files", None),
+        ("The fan rattles, what is wrong?", "The fan rattles, what is wrong with it?", None),
+        ("How do I pay a card?", "How do I pay with a card?", "direction"),
+    ],
+)
+def test_grammar_words_count_only_where_they_change_the_meaning(known, asked, reason):
+    assert objection(asked, [known]) == reason

@@ -19,7 +19,8 @@ _OWNERS = ("my", "your")
 _PERSONS = {"i": "i", "my": "i", "you": "you", "your": "you"}
 _ORDERED = CONTENT | {Kind.PERSON}
 _PAUSE, _NOT, _TO = Token(Kind.PAUSE, ""), Token(Kind.NEGATION, "not"), Token(Kind.ROLE, "to")
-_HOW_MUCH, _PRESENT = Token(Kind.ASKS, "how much"), Token(Kind.VERB, "present")
+_HOW_MUCH, _WHEN = Token(Kind.ASKS, "how much"), Token(Kind.ASKS, "when")
+_PRESENT = Token(Kind.VERB, "present")
 # Looking a member up on its enum is slow, and these are needed for every word.
 _FILLER, _ROLE, _PERSON, _FIGURE = Kind.FILLER, Kind.ROLE, Kind.PERSON, Kind.FIGURE
 _EMPTY: frozenset[Any] = frozenset()
@@ -57,7 +58,7 @@ class ParsedQuestion:
 @lru_cache(maxsize=16_384)
 def read(question: str) -> ParsedQuestion:
     text = normalised(question)
-    tokens = _with_particles(scan(text))
+    tokens = _with_conjunctions(_with_particles(scan(text)))
     if _HOW_MUCH in tokens and _PRESENT in tokens:
         tokens = [token for token in tokens if token.text != "cost"]  # "How much is it" says the same.
     texts: defaultdict[Kind, list[str]] = defaultdict(list)
@@ -101,6 +102,15 @@ def _with_particles(tokens: list[Token]) -> list[Token]:
     ]
 
 
+def _with_conjunctions(tokens: list[Token]) -> list[Token]:
+    """A "when" after its clause's question word asks nothing, as in "what does it mean when it blinks"."""
+    found, asks = [], False
+    for token in tokens:
+        found.append(_PAUSE if asks and token == _WHEN else token)
+        asks = token != _PAUSE and (asks or token.kind is Kind.ASKS)
+    return found
+
+
 def _tense(verbs: list[str], endings: frozenset[tuple[str, str]]) -> str:
     if "past" in verbs or ("perfect" in verbs and any(ending == "ed" for _, ending in endings)):
         return "past"
@@ -134,10 +144,12 @@ def _last_term(clause: list[Token]) -> str:
 def _roles(clause: list[Token]) -> list[tuple[str, str]]:
     roles: list[tuple[str, str]] = []
     markers: list[str] = []
-    for kind, text, _ in clause:
+    for kind, text, ending in clause:
         if kind is _ROLE:
             markers.append(text)
         elif kind in _ORDERED:
+            if ending == "ing" and markers == ["for"]:
+                markers = ["to"]  # A command "for listing files" is one "to list files".
             # "Fee on" and "fee for" are one; "in 5 days" and "for 5 days" are not.
             loose = kind is not _FIGURE
             roles += [(text, "at" if loose and marker in ("in", "for") else marker) for marker in markers]

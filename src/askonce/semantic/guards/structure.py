@@ -209,4 +209,6 @@ def _recasts(asked: ParsedQuestion, known: ParsedQuestion, rivals: Collection[st
 
 def _means(reading: ParsedQuestion) -> set[str]:
     """Markers that cannot be left out: paying a card is not paying with one. "A to B" implies its "from"."""
-    return {"<with>", "<by>", *([] if "<to>" in reading.order else ["<from>"])}.intersection(reading.order)
+    markers = {"<with>", "<by>", *([] if "<to>" in reading.order else ["<from>"])}
+    # In "what is wrong with it", nothing follows that could be a means.
+    return markers.intersection([word for word in reading.order if word][:-1])
