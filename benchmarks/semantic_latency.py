@@ -32,11 +32,12 @@ from testkit.help_desks import Written, spin
 _NOISE = 0.35
 _LEARNED = 1500
 _TIMED = 300
+# These are courtesies, since an answer is withheld if it has other sentences that come and go at random.
 _PADDING = (
-    "{I am glad|We are happy} to {help|assist|guide} you with {this|your journey|the request}.",
-    "{Log in to|Open|Visit} {the website|our app} and {look for|find|choose} the {help|travel} page.",
-    "If {anything is unclear|you get stuck}, {contact|call|message} our {team|staff|agents}.",
-    "{Remember|Note} that {details|conditions|times} {may vary|can differ} {by route|by season}.",
+    "{I am glad|We are happy} to {help|assist|guide} you with {this|the problem|the request}.",
+    "{Log in to|Open|Visit} {the website|our app} and {look for|find|choose} the {help|support} page.",
+    "If you {need more help|have any questions}, {contact|call|email} our {team|support team}.",
+    "{Remember|Note} that the {details|steps|options} {may vary|can be different}.",
 )
 
 
