@@ -1,8 +1,8 @@
 """The bound and the detector of change, by simulation."""
 
+import itertools
 import random
 from collections import Counter
-from itertools import pairwise
 
 import pytest
 
@@ -61,6 +61,17 @@ def test_the_limit_tightens_with_evidence_and_the_wait_is_foretold():
     assert evidence.error_bound < first <= 0.01
 
 
+def test_a_certificate_outlasts_one_failure_but_not_a_steady_excess():
+    evidence, numbers = Evidence(), itertools.count()
+    while evidence.band < 0:
+        evidence.add(trial(next(numbers), False))
+    evidence.add(trial(next(numbers), True))
+    assert evidence.state == "serving"
+    for number in range(300):
+        evidence.add(trial(next(numbers), number % 40 == 39))
+    assert evidence.state == "learning"
+
+
 def test_a_bad_past_is_outlived():
     evidence = Evidence()
     for number in range(3300):
@@ -89,7 +100,17 @@ def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
 @pytest.mark.parametrize("period", [2, 3, 6, 12, 13])
 def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
     schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=10**6)
-    audited = [number for number in range(30_000) if schedule.is_due(evidence, 0.03)]
+    audited = [number for number in range(30_000) if schedule.is_due(evidence, 0.03, number)]
     shares = Counter(number % period for number in audited).values()
     assert max(shares) < 1.25 * len(audited) / period
-    assert max(later - earlier for earlier, later in pairwise(audited)) <= 15
+    assert max(later - earlier for earlier, later in itertools.pairwise(audited)) <= 15
+
+
+def test_one_answer_is_not_served_unchecked_for_long_however_often_the_others_are_checked():
+    schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=300)
+    schedule.is_due(evidence, 0, confirmed=1)
+    due = []
+    for _ in range(6):
+        schedule.note_passed()
+        due.append(schedule.is_due(evidence, 0, confirmed=2))
+    assert due == [False] * 5 + [True]

@@ -3,8 +3,12 @@
 import threading
 from collections.abc import Callable
 
+from cachetools import FIFOCache
+
 from askonce.semantic.evidence import Evidence
 from askonce.semantic.tuning import TUNING
+
+_RUNS_KEPT = 10_000
 
 
 class AuditSchedule:
@@ -14,17 +18,22 @@ class AuditSchedule:
         self._random = random
         self._lock = threading.Lock()
         self._run = 0
+        self._own_runs: FIFOCache[int, int] = FIFOCache(_RUNS_KEPT)
         self._patience = 0.0
 
-    def is_due(self, evidence: Evidence, rate: float) -> bool:
-        """Call once for each would-be hit."""
+    def is_due(self, evidence: Evidence, rate: float, confirmed: int) -> bool:
+        """Call once for each would-be hit. `confirmed` is the latest record that agrees with its answer."""
         # If every answer changes at once, the whole run is wrong, and the hits so far must pay for that.
         affordable = evidence.budget * (evidence.served - evidence.served_before)
         longest = min(2 + affordable, TUNING.longest_run)
         with self._lock:
             self._run += 1
-            due = evidence.suspicion > 0 or self._run > longest * self._patience or self._random() < rate
+            # If only a few answers change, checks of the others show nothing, so each has a run of its own.
+            own_run = self._own_runs[confirmed] = self._own_runs.get(confirmed, 0) + 1
+            overdue = self._run > longest * self._patience or own_run > 2 + affordable
+            due = overdue or evidence.suspicion > 0 or self._random() < rate
             if due:
+                del self._own_runs[confirmed]
                 self._restart()
         return due
 

@@ -31,12 +31,17 @@ def band_of(score: float) -> int:
     return sum(score < cut for cut in TUNING.cuts)
 
 
-def certified(periods: list[Counts], budget: float) -> tuple[int, float] | None:
-    """The loosest cut whose error rate is shown to be within the budget, and the chance spent on it."""
+def certified(periods: list[Counts], budget: float, held: int = -1) -> tuple[int, float] | None:
+    """The loosest cut whose error rate is shown to be within the budget, and the chance spent on it.
+
+    `held` is the cut that was certified before. The confidence covers the first time that the ratio is high
+    enough, so a certificate stands until the trials no longer favour it at all.
+    """
     found, chance = None, 0.0
     for band, share in enumerate(TUNING.chances[: band_of(least_score(budget)) + 1]):
         chance += share * (1 - TUNING.confidence)
-        if _ratio(periods, band, budget, budget) * chance >= 1:
+        ratio = _ratio(periods, band, budget, budget)
+        if ratio * chance >= 1 or (band <= held and ratio >= 1 and chance):
             found = band, chance
         else:
             chance = 0.0

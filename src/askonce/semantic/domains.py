@@ -130,6 +130,8 @@ class Domain:
         return evidence
 
     def _label(self, evidence: Evidence) -> None:
+        if self._labels.get("budget", evidence.budget) != evidence.budget:
+            evidence.band = -1
         for name, value in self._labels.items():
             setattr(evidence, name, value)
         evidence.certify()

@@ -77,7 +77,7 @@ class Evidence(Struct):
 
     @property
     def error_bound(self) -> float | None:
-        found = bound.certified(self.periods, self.budget)
+        found = bound.certified(self.periods, self.budget, self.band)
         return None if found is None else bound.upper_limit(self.periods, *found, self.budget)
 
     def add(self, event: Trial | Ruling) -> None:
@@ -88,7 +88,7 @@ class Evidence(Struct):
         self.certify()
 
     def certify(self) -> None:
-        found = bound.certified(self.periods, self.budget)
+        found = bound.certified(self.periods, self.budget, self.band)
         self.band = -1 if found is None else found[0]
         self.watched = self.watched if found is None else self.band
 
@@ -126,6 +126,6 @@ class Evidence(Struct):
         self.suspicion = max(self.suspicion + step, 0.0)
         if self.suspicion >= TUNING.alarm:
             # What was learned describes a model that is gone, so both the answers and the counts start anew.
-            self.periods, self.watched, self.suspicion = [bound.no_counts()], -1, 0.0
+            self.periods, self.band, self.watched, self.suspicion = [bound.no_counts()], -1, -1, 0.0
             self.since = max(max(one.newest, one.id) for one in self.recent)
             self.stopped_at, self.served_before = latest.time, self.served

@@ -50,6 +50,8 @@ class Forecast(NamedTuple):
     others: list[Record]
     surprises: int
     """How many answers have contradicted it since the last one that agreed."""
+    confirmed: int
+    """The id of that last one."""
 
 
 class Offer(NamedTuple):
@@ -138,7 +140,7 @@ class Finder:
         agreeing, others = [near[place] for place in places], set(range(len(near))).difference(places)
         confirmed = max(record.id for record in agreeing)
         surprises = sum(profiles[other].notes.surprised and near[other].id > confirmed for other in others)
-        lookup.forecast = Forecast(agreeing, [near[other] for other in others], surprises)
+        lookup.forecast = Forecast(agreeing, [near[other] for other in others], surprises, confirmed)
         if not (candidates := list(around.candidates(least_score(budget)))):
             return Reason.EVIDENCE
         if not probe.frame and self._objects(question.text, agreeing, judge.usage):

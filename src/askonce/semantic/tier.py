@@ -171,7 +171,9 @@ class SemanticTier:
         if self.settings.mode == "shadow":
             lookup.audit = True
             return Reason.SHADOW
-        lookup.audit = auditable and domain.audits.is_due(evidence, self.settings.audit_rate)
+        assert lookup.forecast is not None
+        rate, confirmed = self.settings.audit_rate, lookup.forecast.confirmed
+        lookup.audit = auditable and domain.audits.is_due(evidence, rate, confirmed)
         return Reason.AUDIT if lookup.audit else None
 
     def _is_certified(self, lookup: Lookup, domain: Domain) -> bool:

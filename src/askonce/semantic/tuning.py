@@ -104,8 +104,8 @@ class Tuning:
     """The share of the chance of a false certificate that is kept for those later counts."""
 
     # Noticing a change.
-    longest_run: int = 14
-    """The most hits in a row without a check, which limits the harm when every answer changes at once."""
+    longest_run: int = 15
+    """One in this many hits is checked at least, which limits the harm when every answer changes at once."""
     broken: float = 5.0
     """The detector looks for an error rate of this many budgets."""
     alarm: float = 7.0
