@@ -103,7 +103,7 @@ def test_when_answers_change_it_stops_and_the_new_ones_take_over(open_desk):
     desk = open_desk(error_budget=0.05)
     desk.until_served(30, most=300, answer=lambda q: priced(q, 5))
     later, states = [], []
-    for _ in range(220):
+    for _ in range(320):
         later.append(desk.ask(answer=lambda q: priced(q, 7)))
         states.append(desk.standing.state)
     assert sum("5 pounds" in lookup.hit.answer for lookup in later if lookup.hit) <= 4
