@@ -37,6 +37,8 @@ class LocalJudge:
         self.differences = Differences()
         self.sparseness = 0.0
         """It is 0 where each topic has many questions, and 1 in a long tail of topics with only a few."""
+        self.dispersion = 0.0
+        """The share of the answers that lie outside the largest scope."""
         self.least_closeness = TUNING.least_closeness
         self.rewords = False
         """The model often says the same in other words."""
@@ -75,6 +77,7 @@ class LocalJudge:
     def _fit(self, records: Sequence[Record], notes: list[Notes]) -> None:
         asked = asked_in([record.question for record in records], [record.vector for record in records])
         scopes = np.unique([record.scope for record in records], return_inverse=True)[1]
+        self.dispersion = 1 - float(np.bincount(scopes).max()) / len(scopes)
         plain = self._weighed(notes, self.usage.rarity, 8 * _SKETCH)[-1]
 
         self.similarity = Similarity(asked)

@@ -35,6 +35,7 @@ class Neighbourhood:
 
     def __init__(self, question: Floats, profiles: Sequence[Profile], judge: LocalJudge) -> None:
         self._answers = np.array([profile.answer for profile in profiles])
+        self._strictness = float(np.interp(judge.dispersion, (0, 1), TUNING.strictness))
         questions = np.array([*(profile.question for profile in profiles), question])
         kernel = np.exp(-distances_among(questions, _cosines(questions)))
         self._closeness = kernel[-1, :-1]
@@ -66,7 +67,7 @@ class Neighbourhood:
         spread = others @ self._cosines
         lengths = (spread * others).sum(1) * (votes @ self._cosines @ votes)
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
-        scores = (self._support[places] - rival) * match**2
+        scores = (self._support[places] - rival) * match**self._strictness
         for rank in np.argsort(-(scores * self._closeness[places] ** 3)):
             if scores[rank] >= least_score:
                 yield places[rank], float(scores[rank])

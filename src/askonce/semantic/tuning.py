@@ -52,6 +52,9 @@ class Tuning:
     """Enough to hold the rivals of a topic. The cost of a lookup grows with the square."""
     noise: float = 0.1
     """Allows for the same question getting different answers."""
+    strictness: tuple[float, float] = (2.0, 5.0)
+    """How hard a score falls if the offer's question calls for another answer, with one scope and with many.
+    A small scope often has only one of two closely related topics, so no rival's vote gives warning."""
     taken_up: float = 0.7
     """A word may change the answer if this share of the answers repeats it from their question,"""
     beyond_style: float = 0.35
