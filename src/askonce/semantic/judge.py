@@ -105,8 +105,9 @@ class LocalJudge:
         near = nearest(usable_distances(Similarity(asked, unit(first)).vectors(asked), scopes, plain), plain)
         self._projection = content.projection(confirmed(near, self._with_words(first, words), partners))
         self._centre, second = mean @ self._projection, answers @ self._projection
-        self.similarity = Similarity(asked, unit(second)).expecting(asked, unit(second))
-        self.usage.learn_what_is_idle(notes, unit(second))
+        directions = unit(second)
+        self.similarity = Similarity(asked, directions).expecting(asked, directions)
+        self.usage.learn_what_is_idle(notes, directions)
 
         vectors, closest = self._with_words(second, words), near.places[:, 0]
         likeness = np.take_along_axis(vectors @ vectors.T, near.places, 1)
