@@ -92,6 +92,8 @@ def test_a_statement_is_not_borne_out_by_its_words_alone(statement):
     ("text", "is_statement"),
     [
         ("I can confirm that your loan is approved.", True),
+        ("I can verify that your account is overdrawn.", True),
+        ("Please verify that your card is activated.", False),
         ("You have no access.", True),
         ("好的。已转交催收。", True),
         ("Make sure your card is activated.", False),

@@ -14,7 +14,11 @@ _STATE = (
     r"(?! (?:to|any|\w+ing)\b)"
 )
 _DEED = r"(?:i|we)(?:['’]ve| have| had)?(?: just| now| already)? \w+[^e ]ed your\b"
-_SUPPOSED = r"if|once|when|until|unless|whether|in case|ensure|ensuring|make sure|check|verify"
+# "Please verify that …" claims nothing, whereas "I can verify that …" does.
+_SUPPOSED = (
+    r"if|once|when|until|unless|whether|in case|ensure|ensuring|make sure"
+    r"|(?<!\bi )(?<!\bwe )(?<!can )(?<!could )(?<!did )(?:check|verify)"
+)
 _ENGLISH = re.compile(rf"\b({_SUPPOSED})?(?(1)(?: that)?(?: all)? )((?:{_STATE}|{_DEED})[^.,;:!?\n]*)")
 _HEADLINE = re.compile(
     r"(?:^|[a-z][.!?] )(?!(?:rest|get|stay|be|keep|if|please) )"
