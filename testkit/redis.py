@@ -203,6 +203,15 @@ class Cluster(_Group):
         eventually(self._agrees)
         self.url = _url("+cluster", self.primaries, self.nodes[0])
 
+    def _knows_the_replicas(self):
+        """A primary ignores a request for a failover from a node that it does not yet know as a replica."""
+        return all(
+            len(_cluster(node, "REPLICAS", _cluster(primary, "MYID"))) == 1
+            for node in self.nodes
+            for primary in self.replicas
+            if node.alive and primary.alive
+        )
+
     def _agrees(self):
         ports = {node.port for node in self.primaries}
         return all(
@@ -229,8 +238,20 @@ class Cluster(_Group):
 
     def hand_over(self, primary):
         """A planned failover, after which the primary is the replica of its own replica."""
+        eventually(self._knows_the_replicas)
         heir = self.replicas.pop(primary)
-        _cluster(heir, "FAILOVER")
+
+        def promoted():
+            # Redis gives up a planned failover after five seconds, which a busy machine can exceed.
+            with suppress(TimeoutError):
+                _cluster(heir, "FAILOVER")
+                eventually(is_primary, seconds=6)
+            return is_primary()
+
+        def is_primary():
+            return heir.client.info("replication")["role"] == "master"
+
+        eventually(lambda: is_primary() or promoted())
         self.primaries[self.primaries.index(primary)], self.replicas[heir] = heir, primary
         eventually(self._agrees)
         eventually(primary.in_step)
