@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from time import thread_time
 from typing import Any
@@ -93,13 +94,54 @@ def memoized_with_globals(folder: Path, argument: Callable[[], str]) -> float:
     return cost
 
 
-def memoize_rows(folder: Path) -> list[Row]:
+@dataclass
+class Document:
+    number: int
+    text: str
+
+
+WORDS = [f"word {number}" for number in range(10_000)]
+LARGE_GLOBALS: dict[str, Any] = {
+    "a text of 1 MB": "a" * 10**6,
+    "a tuple of 10,000 texts": tuple(WORDS),
+    "a frozenset of 10,000 texts": frozenset(WORDS),
+    "an SDK's client": openai.OpenAI(api_key="key"),
+    "a list of 20 messages": [{"role": "user", "content": word} for word in WORDS[:20]],
+    "a list of 100 dataclasses": [Document(number, word) for number, word in enumerate(WORDS[:100])],
+    "a list of 10,000 texts": WORDS,
+    "a dictionary of 10,000 texts": dict(zip(WORDS, WORDS, strict=True)),
+    "a list of 10,000 dictionaries": [{"number": number, "text": word} for number, word in enumerate(WORDS)],
+}
+large_global: Any = None
+
+
+def with_large_global(question: str) -> str:
+    return ANSWER if large_global else ""
+
+
+def large_global_rows(folder: Path, peer_cost: float) -> list[Row]:
+    """No peer notices that a global has changed, so theirs is the cost of a function that reads none."""
+    global large_global
+    rows: list[Row] = []
+    with Cache(folder / "large-globals") as cache:
+        for name, value in LARGE_GLOBALS.items():
+            large_global = value
+            cost = timed(cache.memoize(with_large_global), ARGUMENTS["small"])
+            expect_hit()
+            rows.append({"Global": name, "askonce µs": cost, "GPTCache / askonce": peer_cost / cost})
+    return rows
+
+
+def peer_costs(folder: Path) -> dict[str, dict[str, float]]:
     script = Path(__file__).with_name("library_peers.py")
     command = [peers.environment("library-peers", *PEERS), "-I", script]
     printed = subprocess.run(
         command, cwd=folder, env=os.environ | peers.QUIET, check=True, stdout=subprocess.PIPE
     )
-    theirs = json.loads(printed.stdout.splitlines()[-1])
+    return json.loads(printed.stdout.splitlines()[-1])
+
+
+def memoize_rows(folder: Path, theirs: dict[str, dict[str, float]]) -> list[Row]:
     rows: list[Row] = []
     for number, (name, argument) in enumerate(ARGUMENTS.items()):
         ours = {
@@ -205,7 +247,9 @@ def import_rows(folder: Path) -> list[Row]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        print(table(memoize_rows(Path(folder))), end="\n\n", flush=True)
+        theirs = peer_costs(Path(folder))
+        print(table(memoize_rows(Path(folder), theirs)), end="\n\n", flush=True)
+        print(table(large_global_rows(Path(folder), theirs["GPTCache"]["small"])), end="\n\n", flush=True)
         print(table(sdk_rows(Path(folder))), end="\n\n", flush=True)
         print(table(import_rows(Path(folder))))
 

@@ -141,6 +141,17 @@ CHANGES = {
     "shadowed builtin": (f"{ASK}max(1, 2)", "max = min"),
     "class constant": (f"class A:\n    P = 'a'\na = A(){ASK}a.P", "A.P = 'b'"),
     "new attribute": (f"class A:\n    P = 'a'\na = A(){ASK}a.P", "a.P = 'b'"),
+    "deleted attribute": (f"class A:\n    P = 'a'\na = A()\na.P = 'b'{ASK}a.P", "del a.P"),
+    "attribute's type": (f"class A: pass\na = A()\na.p = 1{ASK}str(a.p)", "a.p = True"),
+    "attribute that no code could spell": (
+        "import types\nnames = ['in', 'a b', chr(0xFB01), 'fi']\n"
+        f"s = types.SimpleNamespace(**dict.fromkeys(names, 1)){ASK}str(s)",
+        "vars(s)[chr(0xFB01)] = 2",
+    ),
+    "last of many objects": (
+        f"class A: pass\nP = [A() for _ in range(500)]\nfor a in P: a.p = 'a'{ASK}P[-1].p",
+        "P[-1].p = 'b'",
+    ),
     "model": (
         f"import pydantic\nclass S(pydantic.BaseModel):\n    p: str\ns = S(p='a'){ASK}s.p",
         "s.p = 'b'",

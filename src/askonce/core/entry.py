@@ -96,6 +96,11 @@ def fresh_until(meta: EntryMeta, ttl: float) -> float:
     return min(meta.fresh_until, meta.started + ttl)
 
 
+def age_of(meta: EntryMeta, now: float) -> float:
+    """Another machine's clock may be a little ahead, which must not show as a negative age."""
+    return now - meta.started if now > meta.started else 0.0
+
+
 def too_old(
     meta: EntryMeta, now: float, grace: float, max_age: float | None, ttl: float = math.inf
 ) -> Reason | None:

@@ -6,7 +6,7 @@ from typing import Generic, Self, TypeVar
 
 from msgspec.structs import replace
 
-from askonce.core.entry import fresh_until
+from askonce.core.entry import age_of, fresh_until
 from askonce.core.errors import StoreError
 from askonce.core.invalidation import LARGEST_REVISION, Ledger, marker
 from askonce.core.outcome import Outcome, Reason, Result
@@ -88,7 +88,7 @@ class ReadThrough(ABC, Generic[T]):
         if served is not None:
             outcome, meta = self.outcome, copy.meta
             outcome.result, outcome.reason, outcome.entry = result, None, meta.key
-            outcome.age = now - meta.started if now > meta.started else 0.0
+            outcome.age = age_of(meta, now)
         return served
 
     async def begin(self) -> LookupResult:

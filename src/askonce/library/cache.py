@@ -123,8 +123,8 @@ class BaseCache:
     def _computation(
         self, session: Session, key: object, compute: Callable[[], Any], options: KeyOptions
     ) -> Computation:
-        job = Keyed(key, compute, self._sessions, options)
-        return Computation(session, job.identify, (), {})
+        job, scope = Keyed(key, compute, self._sessions, options), scopes.current_scope.get()
+        return Computation(session, scope, job, job.cache_request(scope), (), {})
 
 
 def _is_place_shared(settings: Settings, given: Mapping[str, object]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from msgspec.structs import replace
 
-from askonce.core.entry import EntryMeta
+from askonce.core.entry import EntryMeta, age_of
 from askonce.core.errors import StoreError
 from askonce.core.outcome import Outcome, Reason, Result
 from askonce.engine.flight import NO_LEDGER, Ending, Flight
@@ -34,7 +34,7 @@ from askonce.library.lineage import (
 from askonce.library.options import API, FunctionDigest, MemoOptions
 from askonce.library.questions import Consultation, MarkedQuestion, question_of
 from askonce.library.results import flaw_shown_by, is_empty
-from askonce.library.scopes import Scope, current_scope
+from askonce.library.scopes import Scope
 from askonce.library.session import Session
 from askonce.library.value_types import Unsupported
 from askonce.runtime.blocking import run
@@ -42,6 +42,8 @@ from askonce.stores.local import LocalCopy
 
 log = logging.getLogger("askonce")
 
+_HIT = Result.HIT
+"""Python 3.11 is slow to look up the member of an enum."""
 _NOT_AWAITED = (
     "it returns something to await: use an `async def` that awaits it, or AsyncCache.get_or_compute"
 )
@@ -80,11 +82,44 @@ class Job(Protocol):
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> MarkedQuestion | None: ...
 
 
-Identify = Callable[[Scope, tuple[Any, ...], dict[str, Any]], tuple[Job, CacheRequest]]
+def from_memory(session: Session, scope: Scope, job: Job, cache_request: CacheRequest) -> Boxed | None:
+    """The result if it needs no I/O. Most hits end here, and save the cost of a whole `Computation`."""
+    if session.may_withhold or (session.scopes.fields and session.scopes.may_be_lost(scope)):
+        return None
+    began, engine = perf_counter(), session.engine
+    try:
+        ledger = engine.store.known_ledger()
+        lookup = None if ledger is None else engine.reader.peek(cache_request, ledger)
+    except StoreError:
+        return None
+    if lookup is None or (copy := lookup.copy) is None:
+        return None
+    if served := _unpack(copy, enclosing(job.mark)):
+        outcome = Outcome(_HIT, None, API, job.options.title, "", "", scope.tenant, copy.meta.key)
+        outcome.age = age_of(copy.meta, lookup.now)
+        _report(session, outcome, began)
+    return served
+
+
+def _unpack(copy: LocalCopy, outers: Sequence[Lineage]) -> Boxed | None:
+    try:
+        value = values.decode(copy.payload)
+    except Exception:
+        # The value's class has changed, or this process has not imported it.
+        return None
+    for outer in outers:
+        outer.inherit(copy.meta)
+    return (value,)
+
+
+def _report(session: Session, outcome: Outcome, began: float) -> None:
+    outcome.seconds = perf_counter() - began
+    latest.set(outcome)
+    if session.observer is not None:
+        session.report(outcome)
 
 
 class Computation(ReadThrough[Boxed]):
-    # The defaults are on the class, so that a hit sets only what it needs.
     solitary = False
     _context: Context | None = None
     """For a refresh in the background, the context of the caller who set it off."""
@@ -92,41 +127,24 @@ class Computation(ReadThrough[Boxed]):
     _consultation: Consultation | None = None
 
     def __init__(
-        self, session: Session, identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        session: Session,
+        scope: Scope,
+        job: Job,
+        cache_request: CacheRequest,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> None:
         self.session = session
         self.engine = session.engine
+        self.scope = scope
+        self.job = job
+        self.cache_request = cache_request
         self.args = args
         self.kwargs = kwargs
-        self.scope = scope = current_scope.get()
-        job, self.cache_request = identify(scope, args, kwargs)
-        self.job = job
         self.outcome = Outcome(Result.MISS, None, API, job.options.title, "", "", scope.tenant)
         self._outer: Sequence[Lineage] = enclosing(job.mark)
         self._began = perf_counter()
-
-    def from_memory(self) -> Boxed | None:
-        """The result if it needs no I/O. Most hits end here, and save the cost of several coroutines."""
-        session, engine = self.session, self.engine
-        if session.may_withhold or (session.scopes.fields and session.scopes.may_be_lost(self.scope)):
-            return None
-        try:
-            ledger = engine.store.known_ledger()
-            lookup = None if ledger is None else engine.reader.peek(self.cache_request, ledger)
-        except StoreError:
-            return None
-        if lookup is None or lookup.copy is None:
-            return None
-        if served := self.deliver(lookup.copy, Result.HIT, lookup.now):
-            self._report()
-        return served
-
-    def _report(self) -> None:
-        outcome = self.outcome
-        outcome.seconds = perf_counter() - self._began
-        latest.set(outcome)
-        if self.session.observer is not None:
-            self.session.report(outcome)
 
     def wait(self) -> Any:
         """The result, for a thread."""
@@ -153,7 +171,7 @@ class Computation(ReadThrough[Boxed]):
         finally:
             if consultation := self._take_consultation():
                 consultation.failed()
-            self._report()
+            _report(self.session, outcome, self._began)
 
     async def _without_cache(self, reason: Reason) -> Any:
         self.outcome.result = Result.MISS if reason is Reason.RED_LINE else Result.BYPASS
@@ -168,14 +186,7 @@ class Computation(ReadThrough[Boxed]):
             raise NotCached(f"the cache is offline and has no result of {title} for this call")
 
     def serve(self, copy: LocalCopy, result: Result, now: float) -> Boxed | None:
-        try:
-            value = values.decode(copy.payload)
-        except Exception:
-            # The value's class has changed, or this process has not imported it.
-            return None
-        for outer in self._outer:
-            outer.inherit(copy.meta)
-        return (value,)
+        return _unpack(copy, self._outer)
 
     async def missed(self) -> Boxed | None:
         if self.session.settings.semantic.mode != "off" and (neighbour := await self._consult()):

@@ -29,6 +29,8 @@ from askonce.library.value_types import Unsupported
 from askonce.library.watch import (
     CONTAINERS,
     MISSING,
+    Attribute,
+    Item,
     Reader,
     Watch,
     WorkingState,
@@ -154,17 +156,14 @@ class Inputs:
 
     def _variables(self, namespace: Mapping[str, Any], uses: Mapping[str, Use], route: _Route) -> Any:
         found = [
-            [name, self._variable(namespace, name, partial(namespace.get, name, MISSING), use, route)]
+            [name, self._variable(namespace, name, Item(namespace, name), use, route)]
             for name, use in uses.items()
         ]
         return [pair for pair in found if pair[1] is not _OMITTED]
 
     def _attributes(self, holder: object, uses: Mapping[str, Use], route: _Route) -> Any:
-        if isinstance(holder, type):
-            readers = {name: partial(vars(holder).get, name, MISSING) for name in uses}
-        else:
-            readers = {name: partial(getattr, holder, name, MISSING) for name in uses}
-        found = [[name, self._variable(holder, name, readers[name], uses[name], route)] for name in uses]
+        reader = partial(Item, vars(holder)) if isinstance(holder, type) else partial(Attribute, holder)
+        found = [[name, self._variable(holder, name, reader(name), uses[name], route)] for name in uses]
         return [pair for pair in found if pair[1] is not _OMITTED]
 
     def _used(self, names: Iterable[str], always: Collection[str] = ()) -> dict[str, Use]:
@@ -213,11 +212,9 @@ class Inputs:
         self.names.add(names)
         self.code.update(nested_code(code))
         # IPython's autoreload keeps a function and replaces these.
-        self.watch.binding(code.co_name, partial(getattr, function, "__code__"), code)
+        self.watch.binding(code.co_name, Attribute(function, "__code__"), code)
         if function.__defaults__:
-            self.watch.binding(
-                code.co_name, partial(getattr, function, "__defaults__"), function.__defaults__
-            )
+            self.watch.binding(code.co_name, Attribute(function, "__defaults__"), function.__defaults__)
         captured = [
             self._variable(cell, name, partial(content_of, cell), names.variables.get(name, Use.READ), route)
             for name, cell in cells.items()
@@ -345,7 +342,7 @@ class Inputs:
         if (named := installed.contents_of(cls)) is not None:
             parts.append(self._items([getattr(value, part, None) for part in named], name, route))
             if "template" in named:
-                self.watch.binding(name, partial(getattr, value, "template"), value.template)
+                self.watch.binding(name, Attribute(value, "template"), value.template)
         if self._project.owns_class(cls) or installed.is_record(cls):
             parts.append(self._instance(value, name, route))
         elif parts == [None]:
@@ -373,7 +370,7 @@ class Inputs:
         if not (self._project.owns_class(cls) or installed.is_namespace(cls)):
             return self._attributes(value, {n: _use_by_package(n, held.get(n)) for n in fields}, route)
         if not (dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen):  # type: ignore[attr-defined]
-            self.watch.result(name, lambda: len(own_attributes(value)))
+            self.watch.attribute_count(name, value)
         # An attribute that starts out on the class, such as `calls = 0`, moves here when it is assigned.
         inherited = [n for n, use in self._known.attributes.items() if use & WRITES and _is_default(cls, n)]
         kept = [n for n in held if not isinstance(getattr(cls, n, None), cached_property)]

@@ -14,7 +14,7 @@ from askonce.core.errors import SettingsError
 from askonce.core.recent import Recent
 from askonce.engine.request import CacheRequest
 from askonce.library.arguments import ArgumentBinder, encode_key
-from askonce.library.computation import Computation
+from askonce.library.computation import Computation, from_memory
 from askonce.library.definitions import MARK, MemoMark
 from askonce.library.identity import Identity
 from askonce.library.inputs import find_inputs
@@ -22,7 +22,7 @@ from askonce.library.lineage import Reach
 from askonce.library.options import MemoOptions
 from askonce.library.project import Project, calling_module, file_of, notebook_of, root_of
 from askonce.library.questions import MarkedQuestion
-from askonce.library.scopes import Scope
+from askonce.library.scopes import Scope, current_scope
 from askonce.library.sessions import Sessions
 from askonce.library.watch import content_of
 
@@ -180,12 +180,18 @@ def memoize(function: Callable[..., Any], sessions: Sessions, options: Mapping[s
     identify = memoized.identify
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        call = Computation(sessions.blocking(), identify, args, kwargs)
-        return found[0] if (found := call.from_memory()) else call.wait()
+        session, scope = sessions.blocking(), current_scope.get()
+        version, request = identify(scope, args, kwargs)
+        if found := from_memory(session, scope, version, request):
+            return found[0]
+        return Computation(session, scope, version, request, args, kwargs).wait()
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        call = Computation(sessions.on_loop(), identify, args, kwargs)
-        return found[0] if (found := call.from_memory()) else await call.result()
+        session, scope = sessions.on_loop(), current_scope.get()
+        version, request = identify(scope, args, kwargs)
+        if found := from_memory(session, scope, version, request):
+            return found[0]
+        return await Computation(session, scope, version, request, args, kwargs).result()
 
     wrapper = memoized.mark.wrapper = wraps(function)(awaited if is_async(function) else blocking)
     setattr(wrapper, MARK, memoized.mark)
@@ -217,11 +223,9 @@ class Keyed:
             place = "\0".join(map(str, folders)) + notebook_of(self._user)
         self.digests = self.options.digest_with(place)
 
-    def identify(
-        self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> "tuple[Keyed, CacheRequest]":
+    def cache_request(self, scope: Scope) -> CacheRequest:
         arguments = digest(encode_key([self._key, self._question]))
-        return self, self.options.cache_request(self.digests, scope, arguments)
+        return self.options.cache_request(self.digests, scope, arguments)
 
     def reach(self) -> Reach:
         """It is remembered by the code, because the function itself is often a new lambda for each call."""
@@ -241,7 +245,7 @@ class Keyed:
         return True
 
     def key_for(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        return self.identify(scope, args, kwargs)[1].key
+        return self.cache_request(scope).key
 
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> MarkedQuestion | None:
         text = self._question

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -11,6 +11,9 @@ from types import CellType, MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec import Struct
+
+from askonce.library.conditions import Condition, can_follow_a_dot, compiled
 from askonce.library.values import SCALARS
 
 MISSING = object()
@@ -23,41 +26,76 @@ Reader = Callable[[], object]
 _MOST_ITEMS_BY_IDENTITY = 64
 
 
+class Attribute(Struct, frozen=True):
+    """A reader that a watch can check without calling it."""
+
+    holder: object
+    name: str
+
+    def __call__(self) -> object:
+        return getattr(self.holder, self.name, MISSING)
+
+
+class Item(Struct, frozen=True):
+    """A reader that a watch can check without calling it."""
+
+    holder: Mapping[str, object]
+    name: str
+
+    def __call__(self) -> object:
+        return self.holder.get(self.name, MISSING)
+
+
 class Watch:
-    """A set of checks, each under the name of the variable that it belongs to."""
+    """A set of checks, each under the name of the variable that it belongs to.
+
+    All are added before `has_changed` is first called.
+    """
 
     def __init__(self) -> None:
-        self._bindings: list[tuple[Reader, object]] = []
-        self._results: list[tuple[Reader, object]] = []
+        self._named: list[tuple[str, Condition]] = []
+        self._container_names: list[str] = []
         self._containers: list[Collection[Any]] = []
         self._copies: list[Collection[Any]] = []
         self._views: list[Iterable[object]] = []
         self._items: list[object] = []
-        self._names: dict[int, str] = {}
+        self._checks: list[Callable[[], object]] = []
+
+    def _add(self, name: str, expression: str, *operands: object) -> None:
+        self._named.append((name, Condition(expression, operands)))
 
     def binding(self, name: str, read: Reader, held: object) -> None:
         """`read` must go on returning this very object."""
-        self._bindings.append((read, held))
-        self._names[id(read)] = name
+        if type(read) is Item:
+            self._add(name, "{}.get({}, {}) is {}", read.holder, read.name, MISSING, held)
+        elif type(read) is Attribute and held is not MISSING and can_follow_a_dot(read.name):
+            self._add(name, f"{{}}.{read.name} is {{}}", read.holder, held)
+        else:
+            self._add(name, "{}() is {}", read, held)
 
     def result(self, name: str, read: Callable[[], Any]) -> Any:
         """`read` must go on returning a value equal to its present one, which is returned."""
-        self._results.append((read, held := read()))
-        self._names[id(read)] = name
+        self._add(name, "{}() == {}", read, held := read())
         return held
 
     def size(self, name: str, namespace: Sized) -> None:
-        self.result(name, namespace.__len__)
+        self._add(name, "len({}) == {}", namespace, len(namespace))
+
+    def attribute_count(self, name: str, value: object) -> None:
+        if type(value).__getattribute__ is object.__getattribute__ and (held := own_attributes(value)):
+            self._add(name, "len({}.__dict__) == {}", value, len(held))
+        else:
+            self.result(name, lambda: len(own_attributes(value)))
 
     def container(self, name: str, live: Any) -> Any:
         """Watch one level of a container, and return a copy of that level."""
         copy = _shallow_copy(live)
+        self._container_names.append(name)
         self._containers.append(live)
         self._copies.append(copy)
-        self._names[id(live)] = name
         # Equality takes 1 for True and ignores the order of a dictionary. It is also some ten times quicker
         # than a test of identity, so only small containers, as settings are, get both.
-        if len(self._items) + len(copy) <= _MOST_ITEMS_BY_IDENTITY:
+        if copy and len(self._items) + len(copy) <= _MOST_ITEMS_BY_IDENTITY:
             if isinstance(live, MAPPINGS):
                 self._views += [live, live.values()]
                 self._items += [*copy, *copy.values()]
@@ -67,35 +105,39 @@ class Watch:
         return copy
 
     def has_changed(self) -> bool:
+        checks = self._checks or self._compile()
         try:
-            for read, held in self._bindings:
-                if read() is not held:
+            for holds in checks:
+                if not holds():
                     return True
-            for read, held in self._results:
-                if read() != held:
-                    return True
-            if self._containers != self._copies:
-                return True
-            return bool(self._items) and any(map(is_not, chain(*self._views), self._items))
         except Exception:
-            # A new item refuses to be compared, as an array does, or another thread is changing a container.
+            # An attribute is gone, a new item refuses to be compared, as an array does, or another thread is
+            # changing a container.
             return True
+        return False
+
+    def _compile(self) -> list[Callable[[], object]]:
+        conditions = [condition for _, condition in self._named]
+        if self._containers:
+            conditions.append(Condition("{} == {}", (self._containers, self._copies)))
+        if self._items:
+            operands = is_not, chain, tuple(self._views), self._items
+            conditions.append(Condition("not any(map({}, {}(*{}), {}))", operands))
+        self._checks = compiled(conditions)
+        return self._checks
 
     def first_change(self) -> str:
         """The name of a variable that has changed, for a message."""
-        changed = chain(
-            (read for read, held in self._bindings if read() is not held),
-            (live for live, copy in zip(self._containers, self._copies, strict=True) if _differ(live, copy)),
-            (read for read, held in self._results if read() != held),
-        )
-        return self._names.get(id(next(changed, None)), "a variable")
+        containers = zip(self._container_names, self._containers, self._copies, strict=True)
+        named = chain(self._named, ((name, Condition("{} == {}", (a, b))) for name, a, b in containers))
+        return next((name for name, condition in named if not _holds(condition)), "a variable")
 
 
-def _differ(live: object, copy: object) -> bool:
+def _holds(condition: Condition) -> bool:
     try:
-        return live != copy
+        return bool(compiled([condition])[0]())
     except Exception:
-        return True
+        return False
 
 
 def _shallow_copy(live: Any) -> Any:
