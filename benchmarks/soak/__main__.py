@@ -34,6 +34,10 @@ def _options() -> argparse.Namespace:
 
 def _row(findings: Findings) -> Row:
     parts = thirds(findings.samples) if findings.samples else []
+
+    def by_thirds(figure: str) -> str:
+        return ", ".join(f"{median(getattr(one, figure) for one in part):.0f}" for part in parts)
+
     return {
         "Store": findings.store,
         "Seconds": findings.seconds,
@@ -42,10 +46,10 @@ def _row(findings: Findings) -> Row:
         "Invalidations acknowledged": findings.invalidations.get("acknowledged", 0),
         "refused": findings.invalidations.get("refused", 0),
         "Faults": sum(findings.faults.values()),
-        "MB by thirds": ", ".join(f"{median(one.megabytes for one in part):.0f}" for part in parts),
-        "Descriptors by thirds": ", ".join(
-            f"{median(one.descriptors for one in part):.0f}" for part in parts
-        ),
+        "MB by thirds": by_thirds("megabytes"),
+        "Connections by thirds": by_thirds("connections"),
+        "at rest": findings.at_rest.connections,
+        "Other descriptors by thirds": by_thirds("descriptors"),
         "Offences": sum(findings.offences.values()),
     }
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from benchmarks.soak.faults import FAULTS, until
 from benchmarks.soak.fleet import Fleet
-from benchmarks.soak.growth import Sample, growth
+from benchmarks.soak.growth import LEAST_REQUESTS, REST_SECONDS, Sample, growth
 from benchmarks.soak.model import Model
 from benchmarks.soak.traffic import Traffic
 
@@ -41,6 +41,7 @@ class Findings(Struct):
     invalidations: dict[str, int]
     faults: dict[str, int]
     samples: list[Sample]
+    at_rest: Sample
     offences: dict[str, int]
     examples: list[str]
 
@@ -73,7 +74,11 @@ async def soak(plan: Plan, folder: Path) -> Findings:
                 traffic.offend("stuck", repr(error))
             for task in tasks:
                 task.cancel()
-        _inspect(traffic, samples)
+        await session.close()
+        traffic.phase = "resting"
+        await asyncio.sleep(REST_SECONDS if traffic.requests >= LEAST_REQUESTS else 0)
+        at_rest = _sample(traffic)
+        _inspect(traffic, samples, at_rest)
     return Findings(
         plan.store,
         time.monotonic() - began,
@@ -82,6 +87,7 @@ async def soak(plan: Plan, folder: Path) -> Findings:
         traffic.invalidations,
         injected,
         samples,
+        at_rest,
         traffic.offences,
         traffic.examples,
     )
@@ -103,18 +109,21 @@ async def _recover(traffic: Traffic, plan: Plan) -> None:
 
 def _sample(traffic: Traffic) -> Sample:
     steady = traffic.fleet.steady
-    sample = Sample(traffic.requests, steady.resident_mb(), sum(one.num_fds() for one in steady.family()))
+    family = steady.family()
+    connections = sum(bool(link.raddr) for one in family for link in one.net_connections("tcp"))
+    descriptors = sum(one.num_fds() for one in family) - connections
+    sample = Sample(traffic.requests, steady.resident_mb(), descriptors, connections)
     print(
         f"{sample.requests:>9,} after {traffic.phase}: {sample.megabytes:.0f} MB, "
-        f"{sample.descriptors} descriptors, {traffic.offences.total()} offences",
+        f"{connections} connections, {descriptors} other descriptors, {traffic.offences.total()} offences",
         file=sys.stderr,
     )
     return sample
 
 
-def _inspect(traffic: Traffic, samples: list[Sample]) -> None:
+def _inspect(traffic: Traffic, samples: list[Sample], at_rest: Sample) -> None:
     traffic.phase = "overall"
-    for finding in growth(samples):
+    for finding in growth(samples, at_rest):
         traffic.offend("growth", finding)
     for gateway in (traffic.fleet.steady, traffic.fleet.victim):
         before, found, after = gateway.log.read_text(errors="replace").partition("Traceback")

@@ -106,9 +106,11 @@ def test_a_failure_needs_a_cause_outside_the_cache():
 
 
 def test_growth_is_told_from_filling_up():
-    def found(megabytes, descriptors):
-        return growth([Sample(n * 10_000, megabytes(n), descriptors(n)) for n in range(30)])
+    def found(megabytes, descriptors, left_open=3):
+        samples = [Sample(n * 10_000, megabytes(n), descriptors(n), 80) for n in range(30)]
+        return growth(samples, samples[-1]._replace(connections=left_open))
 
     assert found(lambda n: 100 + 5 * min(n, 10), lambda n: 50 + 40 * (n % 4)) == []
     assert "memory" in found(lambda n: 100 + 2 * n, lambda n: 50)[0]
     assert "descriptors" in found(lambda n: 100, lambda n: 50 + 2 * n)[0]
+    assert "connections" in found(lambda n: 100, lambda n: 50, left_open=40)[0]
