@@ -52,6 +52,13 @@ def seats_by_user(desks, users, turns):
     return seats.values()
 
 
+def test_the_first_counted_answer_replaces_the_guess_at_a_replicas_speed():
+    counted = Desk().ask(chat(prose("long", 200_000), "Why?"), Usage(50_000, 1, 0))
+    assert counted.replica.rate == pytest.approx(counted.size / 0.1)
+    # Without a count, the prompt may have been cached, and would make the replica look far too fast.
+    assert Desk().ask(chat(prose("long", 200_000), "Why?")).replica.rate < counted.replica.rate / 10
+
+
 def test_conversations_under_one_system_prompt_stay_put_and_spread():
     seats = seats_by_user([Desk()], users=40, turns=12)
     assert all(len(set(used)) == 1 for used in seats)

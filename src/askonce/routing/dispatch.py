@@ -42,7 +42,7 @@ class Dispatcher:
             self.service_routers[name] = (
                 earlier.pop(name)
                 if kept
-                else ServiceRouter(name, service, settings.folder, self._client, self._engine)
+                else ServiceRouter(name, service, settings, self._client, self._engine)
             )
         for service_router in earlier.values():
             service_router.close()

@@ -6,6 +6,7 @@ back into line, so a lost update or a killed worker leaves no lasting error. Wor
 A replica's horizon is how much new work it takes before its KV cache drops a prefix.
 """
 
+import math
 import struct
 
 import xxhash
@@ -96,12 +97,17 @@ class ReplicaModel:
         if mark >= row[_DONE]:
             row[_DONE], row[_DONE_AT] = mark, now
 
-    def learn_rate(self, work: float, seconds: float) -> None:
-        """Queueing and generation only ever add to `seconds`, so this follows the fastest answers."""
+    def learn_rate(self, work: float, seconds: float, *, is_counted: bool) -> None:
+        """Queueing and generation only ever add to `seconds`, so this follows the fastest answers.
+
+        `is_counted` says that the replica reported the work. One such timing is better than the first guess.
+        """
         row = self._row
         row[_TIMINGS] += 1
         step = 1 / row[_TIMINGS]
         lowest, highest = row[_RATE] / (1.003 + step), row[_RATE] * (1.05 + 4 * step)
+        if is_counted and step == 1:
+            highest = math.inf
         row[_RATE] = min(max(work / seconds, lowest, 1.0), highest)
 
     def learn_horizon(self, age: int, kept: bool) -> None:

@@ -279,12 +279,11 @@ class Router:
             if assignment.foreseen is not None:
                 self._traffic.count_reuse(assignment.foreseen)
             if assignment.foreseen is not False:
-                assignment.replica.learn_rate(
-                    assignment.work - assignment.held * (_ROUNDING - 1), assignment.waited
-                )
+                least_work = assignment.work - assignment.held * (_ROUNDING - 1)
+                assignment.replica.learn_rate(least_work, assignment.waited, is_counted=False)
             return
         cached = assignment.size * usage.cached / usage.prompt
-        assignment.replica.learn_rate(assignment.size - cached, assignment.waited)
+        assignment.replica.learn_rate(assignment.size - cached, assignment.waited, is_counted=True)
         floor = assignment.shared if assignment.held > assignment.shared else 0
         if assignment.held - floor >= _TELLING_BYTES:
             assignment.replica.learn_horizon(assignment.age, kept=cached > (floor + assignment.held) / 2)

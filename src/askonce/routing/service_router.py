@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import time
-from pathlib import Path
 
 from askonce.core.digest import digest_of
 from askonce.core.errors import RequestError
@@ -18,11 +17,13 @@ from askonce.routing.roster import RosterChange, objection, roster
 from askonce.routing.router import Router
 from askonce.routing.worker_files import RoutingFiles
 from askonce.settings.base import MEGABYTE
+from askonce.settings.model import Settings
 from askonce.settings.service import Service
 from askonce.upstream.client import UpstreamClient
 
 ROUND_SECONDS = 0.2
-_PUBLISH_SECONDS = 1
+_PUBLISH_SECONDS, _PUBLISH_SECONDS_ALONE = 1, 4
+"""A gateway's only worker reports its own state at first hand, and publishes mainly to show that it lives."""
 _AGREEMENT_SECONDS = 15
 # This is part of the folder's name. Raise it when the layout of the shared memory changes.
 _LAYOUT = 1
@@ -30,8 +31,10 @@ _LAYOUT = 1
 
 class ServiceRouter:
     def __init__(
-        self, name: str, service: Service, data_dir: Path, client: UpstreamClient, engine: Engine
+        self, name: str, service: Service, gateway: Settings, client: UpstreamClient, engine: Engine
     ) -> None:
+        data_dir = gateway.folder
+        self._publish_seconds = _PUBLISH_SECONDS if gateway.workers > 1 else _PUBLISH_SECONDS_ALONE
         self.name = name
         self.service = service
         self.configured = service.replicas
@@ -42,8 +45,7 @@ class ServiceRouter:
             data_dir / "prefix" / digest_of(_LAYOUT, name, sorted(self.configured), size)[:16]
         )
         self.pool = ReplicaSet(lambda: Router(self._files.memory(size), settings))
-        gateway = digest_of(socket.gethostname(), str(data_dir))[:8]
-        self.fleet = Fleet(engine, name, gateway, self.pool)
+        self.fleet = Fleet(engine, name, digest_of(socket.gethostname(), str(data_dir))[:8], self.pool)
         """It is at work only where the store is shared."""
         self.sampler = DiagnosisSampler(name)
         self._changes: list[RosterChange] = []
@@ -57,7 +59,7 @@ class ServiceRouter:
         self._follow_changes()
         self.sampler.do_round()
         now = time.monotonic()
-        if now - self._published >= _PUBLISH_SECONDS:
+        if now - self._published >= self._publish_seconds:
             self._publish()
         if now - self._checked >= self._settings.health_interval and len(self.pool.backends) > 1:
             self._checked = now

@@ -14,11 +14,12 @@ import msgspec
 from askonce.routing.report import RoutingReport
 from askonce.routing.roster import RosterChange
 from askonce.runtime.worker_files import WorkerFiles, open_private
-from askonce.settings.base import MEGABYTE
 
 log = logging.getLogger("askonce.prefix")
 
 _SILENT_SECONDS = 10
+_WRITTEN_AT_ONCE = 64 * 1024
+"""Linux caches a file in units as large as its writes. With a megabyte, a page fault takes twice as long."""
 _read_change = msgspec.json.Decoder(RosterChange).decode
 
 
@@ -48,7 +49,7 @@ class RoutingFiles:
                 # The zeros are really written, because touching a hole in a mapped file on a full disk kills
                 # the process. They are appended, so that nothing another worker has put there is overwritten.
                 while file.seek(0, os.SEEK_END) < size:
-                    file.write(bytes(MEGABYTE))
+                    file.write(bytes(_WRITTEN_AT_ONCE))
                     file.flush()
                 return memoryview(mmap.mmap(file.fileno(), size))
         except OSError as error:
