@@ -94,3 +94,32 @@ def test_broken_pieces_are_not_mended_by_joining_them(halves):
 def test_a_field_that_only_looks_like_padding_or_text_keeps_every_value(name):
     events = chat_chunks(*(chunk({"content": "a"}, vendor={name: f"v{n}"}) for n in range(20)))
     assert verdict_of(CHAT, answers.sse(events, done=True)).answer.stream.count(b'"vendor"') == 20
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("opening", [b"", b": waiting\n\n"])
+def test_skimming_finds_the_model_and_usage_that_judging_does(case, line_end, opening):
+    api, events = CASES[case]
+    stream = (opening + b"".join(blocks_of(api, events, random.Random(1)))).replace(b"\n", line_end)
+    accumulator = api.accumulator(Form(True, True))
+    accumulator.feed(stream)
+    skimmed, judged = accumulator.skim(), accumulator.verdict(RULES)
+    assert judged.usage.completion
+    assert (skimmed.answer.model, skimmed.usage) == (judged.answer.model, judged.usage)
+    assert skimmed.flaw is not None
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        answers.sse(chat_chunks()),
+        answers.sse([*chat_chunks(), {"error": {"message": "overloaded"}}], done=True),
+        b"data: <html>\n\ndata: [DONE]\n\n",
+        b"data: [DONE]\n\n",
+    ],
+)
+def test_a_stream_that_ends_badly_is_not_skimmed(stream):
+    accumulator = CHAT.accumulator(Form(True, True))
+    accumulator.feed(stream)
+    assert accumulator.skim() is None

@@ -14,6 +14,10 @@ class Result(StrEnum):
     BYPASS = "bypass"
 
 
+HIT, MISS = Result.HIT, Result.MISS
+"""For the code that every hit runs, because Python 3.11 is slow to look up the member of an enum."""
+
+
 class Reason(StrEnum):
     """Why a request bypassed or missed, or why its answer was not stored."""
 

@@ -53,6 +53,7 @@ async def capturing(gateway: Gateway) -> AsyncIterator[Callable[[], Awaitable[No
             capture = None
         if (capture := _open_capture(settings, eraser)) is not None:
             observers.append(capture)
+        gateway.proxy.reads_bypassed_answers = capture is not None
 
     def reconfigure(settings: Settings) -> None:
         engine.runtime.spawn(publish(settings))

@@ -27,6 +27,7 @@ IDLE_SECONDS = 75
 _MOST_HEADER_BYTES = MEGABYTE
 _MOST_UNREAD = MEGABYTE // 2
 """Beyond this many bytes that nobody has read, the caller has to wait."""
+_QUICK_TO_COPY = 32 * 1024
 _BODILESS = (204, 304)
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _STATUS_LINES = {code: b"HTTP/1.1 %d %b" % (code, _PHRASES.get(code, b"")) for code in range(100, 600)}
@@ -380,7 +381,7 @@ class CallerConnection(asyncio.Protocol):
     def _write_whole(self, reply: Reply, closing: bool = False) -> None:
         headers = [*reply.headers, _CLOSE] if closing else reply.headers
         head = b"\r\n".join([_STATUS_LINES[reply.status], *map(b": ".join, headers), b"\r\n"])
-        if len(reply.body) < _MOST_UNREAD:
+        if len(reply.body) < _QUICK_TO_COPY:
             self._transport.write(head + reply.body)
         else:
             self._transport.writelines((head, reply.body))

@@ -32,7 +32,7 @@ _FIRST_LOOK, _LATER_LOOKS = 8, 512
 _WORTH_A_TRY = 12
 """Making a template costs about as much as decoding this many events."""
 
-_decode_texts = msgspec.json.Decoder(list[str]).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 class DeltaJoiner:
@@ -86,8 +86,8 @@ class DeltaJoiner:
         if len(pieces) < _SHORTEST - 1:
             return None
         try:
-            # Pieces that are broken alone, such as half a character, may look sound together.
-            _decode_texts(b'["%b"]' % b'","'.join(pieces))
+            # Pieces that are broken alone, such as half a character, would look sound without the spaces.
+            _decode_text(b'"%b"' % b" ".join(pieces))
         except UNREADABLE:
             return None
         return _filled(fixed, names, b"".join(pieces)), position
@@ -135,15 +135,20 @@ def _leading(fixed: list[bytes], names: list[str], events: bytes) -> tuple[list[
     cut, step = _cutter(tuple(map(len, fixed)), tuple(names))(events), len(names) + 1
     if events and cut[-2] is None:
         del cut[-step:]
-    count, width = len(cut) // step, 2 * step - 1
-    parts = [part for one in fixed for part in (one, b"")][:width] * count
+    count, width = len(cut) // step, 2 * len(names)
+    # One event's end and the next one's start are a single part, because each part takes time to join.
+    parts = [part for one in (fixed[-1] + fixed[0], *fixed[1:-1]) for part in (one, b"")] * count
     for place in range(1, step):
         parts[2 * place - 1 :: width] = cut[place::step]
-    if not events.startswith(rebuilt := b"".join(parts)):
-        count = bisect_left(
-            range(1, count), True, key=lambda some: not events.startswith(b"".join(parts[: some * width]))
-        )
-        rebuilt = b"".join(parts[: count * width])
+    parts[:1] = fixed[:1]
+
+    def rebuild(some: int) -> bytes:
+        return b"".join([*parts[: some * width], fixed[-1]]) if some else b""
+
+    parts.append(fixed[-1])
+    if not (count and events.startswith(rebuilt := b"".join(parts))):
+        count = bisect_left(range(1, count), True, key=lambda some: not events.startswith(rebuild(some)))
+        rebuilt = rebuild(count)
     return cut[names.index(_TEXT) + 1 : count * step : step], len(rebuilt)
 
 

@@ -23,6 +23,8 @@ from askonce.protocols.usage import openai_usage
 from askonce.settings.policy import Rules
 
 _MALFORMED = Verdict(None, Reason.MALFORMED)
+_CLOSING_EVENTS = 4
+"""The token counts come with the finish reason or after it, and at most a few events before the last."""
 
 
 class GeneratingApi(DocumentApi):
@@ -125,7 +127,7 @@ class GeneratingApi(DocumentApi):
             return Verdict(None, Reason.ERROR)
         try:
             events = self.unframe(raw)
-            if any(event.get("error") or event.get("type") == "error" for event in events):
+            if any(map(_is_error, events)):
                 return Verdict(None, Reason.ERROR)
             if not finished:
                 return Verdict(None, Reason.CUT)
@@ -138,6 +140,27 @@ class GeneratingApi(DocumentApi):
             return Verdict(answer, verdict.flaw, verdict.usage)
         except UNREADABLE:
             return _MALFORMED
+
+    def skim(self, raw: list[sse.Event]) -> Verdict | None:
+        """The model and usage that these events name. None if they are not those of an ordinary answer."""
+        counts: Json = {}
+        model = ""
+        try:
+            events = self.unframe(raw)
+        except UNREADABLE:
+            return None
+        if any(map(_is_error, events)):
+            return None
+        for event in events:
+            for part in (event, *filter(None, map(event.get, self.usage_holders))):
+                if type(part) is dict:
+                    model = model or reuse.model_of(part)
+                    for name in self.usage_fields:
+                        if type(given := part.get(name)) is dict:
+                            known = {field: value for field, value in given.items() if value is not None}
+                            counts[name] = counts.get(name, {}) | known
+        usage = self.usage(counts)
+        return Verdict(Answer(None, model=model, usage=usage), Reason.NO_STORE, usage) if model else None
 
     def document_suffices(self, fold: Fold, form: Form) -> bool:
         """Whether the document alone can give this stream again, so that its events need not be stored."""
@@ -195,6 +218,10 @@ class GeneratingApi(DocumentApi):
         return replace(answer, stream=self.frame([self.zero_usage(event) for event in events]))
 
 
+def _is_error(event: Json) -> bool:
+    return bool(event.get("error")) or event.get("type") == "error"
+
+
 class EventAccumulator(sse.EventReader):
     __slots__ = ("_api", "_form", "_shortened")
 
@@ -207,6 +234,13 @@ class EventAccumulator(sse.EventReader):
     def shorten(self) -> int:
         self._shortened = self._api.joiner.join(self.stream())
         return len(self._shortened)
+
+    def skim(self) -> Verdict | None:
+        """For an answer that nobody keeps: only its model and usage, which stand at the ends of a stream.
+
+        None unless the stream has ended in the usual way. `verdict` then tells what happened.
+        """
+        return self._api.skim(self.ends(_CLOSING_EVENTS)) if self.finished else None
 
     def verdict(self, rules: Rules, limit: int | None = None) -> Verdict:
         stream = self._shortened or self._api.joiner.join(self.stream())

@@ -41,7 +41,10 @@ class EventReader:
                     break
             else:
                 return False
-        self.finished = self._ends_with(chunk)
+            # Nearly every stream ends with its terminal event in one piece, which needs no copy.
+            last = read_event(chunk[chunk.rfind(b"\n\n", 0, -2) + 1 : -2].lstrip(b"\n"))
+            self.finished = last is not None and self._is_terminal(last.data)
+        self.finished = self.finished or self._ends_with(chunk)
         return self.finished
 
     def _ends_with(self, chunk: bytes) -> bool:
@@ -79,6 +82,14 @@ class EventReader:
         """All that has been fed, with its line ends as LF."""
         return _with_line_feeds(b"".join(self._chunks))
 
+    def ends(self, last: int) -> list[Event]:
+        """The first event, and those of the last few blocks."""
+        stream = self.stream()
+        start = len(stream)
+        for _ in range(last + 1):
+            start = max(stream.rfind(b"\n\n", 0, start), 0)
+        return parse(stream[: min(stream.find(b"\n\n", stream.find(b"data:")), start)] + stream[start:])
+
 
 def until_terminal(stream: bytes, is_terminal: Callable[[bytes], bool]) -> tuple[list[Event], bool]:
     """The events up to and including the terminal one, and whether there is one."""
@@ -113,7 +124,7 @@ def read_event(block: bytes) -> Event | None:
 
 
 def parse(stream: bytes) -> list[Event]:
-    """The events of a stream that `write` made."""
+    """The events of a stream whose line ends are LF."""
     return [event for block in stream.split(b"\n\n") if (event := read_event(block))]
 
 

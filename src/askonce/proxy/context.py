@@ -10,13 +10,13 @@ from typing import Protocol, Self
 from askonce.core.entry import EntryMeta
 from askonce.core.errors import CutStream, RequestError
 from askonce.core.invalidation import marker
-from askonce.core.outcome import NO_USAGE, Outcome, Reason, Result
+from askonce.core.outcome import MISS, NO_USAGE, Outcome, Reason, Result
 from askonce.engine.engine import Engine
 from askonce.engine.flight import Ending, Flight
 from askonce.engine.read_through import ReadThrough
 from askonce.engine.request import NO_DIRECTIVES, PendingEntry
 from askonce.protocols import ids
-from askonce.protocols.base import Answer, Api, Form, Json
+from askonce.protocols.base import Answer, Api, Json
 from askonce.proxy.admission import Admission
 from askonce.proxy.broadcast import Broadcast, Follower, Listener
 from askonce.proxy.cookies import ProviderCookies
@@ -56,6 +56,8 @@ class ProxyState:
     """What all the requests of one proxy share."""
 
     offline = False
+    reads_bypassed_answers = True
+    """Whether an observer needs `answer` and `flaw` of a request that bypassed the cache."""
     halted = False
     """True while too many audited hits were wrong (the red line). Nothing is then served from the cache."""
 
@@ -115,7 +117,7 @@ class RequestContext(ReadThrough[Reply]):
         self.upstream = upstream
         self.began = began
         self.outcome = Outcome(
-            Result.MISS if plan.bypass is None else Result.BYPASS,
+            MISS if plan.bypass is None else Result.BYPASS,
             plan.bypass,
             plan.api.name if plan.api else "",
             plan.traits.model,
@@ -149,25 +151,30 @@ class RequestContext(ReadThrough[Reply]):
             self._holds -= 1
             if self._holds:
                 return
+        self.emit()
+
+    def emit(self) -> None:
+        """End the request. Where anything may have called `hold`, use `release`."""
         self.outcome.seconds = time.perf_counter() - self.began
         self.proxy.emit(self.outcome, self)
 
     def is_slow_to_serve(self, copy: LocalCopy) -> bool:
-        return self._effort(copy) > LARGE_BYTES and self._view_name() not in copy.views
-
-    def _effort(self, copy: LocalCopy) -> int:
-        return self.plan.traits.form.effort(len(copy.payload))
-
-    def _view_name(self) -> tuple[Form, str]:
-        return self.plan.traits.form, self.plan.rules.digest
+        form = self.plan.traits.form
+        return (
+            form.effort(len(copy.payload)) > LARGE_BYTES and (form, self.plan.rules.digest) not in copy.views
+        )
 
     async def prepare(self, copy: LocalCopy) -> None:
         if self.is_slow_to_serve(copy):
             work = partial(_rendered, copy.payload, self.plan)
-            self._prepared = copy, await self.proxy.compute(work, self._effort(copy))
+            self._prepared = (
+                copy,
+                await self.proxy.compute(work, self.plan.traits.form.effort(len(copy.payload))),
+            )
 
     def serve(self, copy: LocalCopy, result: Result, now: float) -> Reply | None:
-        plan, meta, name = self.plan, copy.meta, self._view_name()
+        plan, meta = self.plan, copy.meta
+        name = plan.traits.form, plan.rules.digest
         view: RenderedResponse | None = copy.views.get(name)
         if view is None:
             prepared = self._prepared
@@ -242,12 +249,14 @@ class RequestContext(ReadThrough[Reply]):
 
     async def responded(self, response: CheckedResponse) -> None:
         self.directives = response.directives
+        response.only_counts = self.plan.bypass is not None and not self.proxy.reads_bypassed_answers
         if response.sets_cookies:
             is_model_call = self.plan.api is not None
             await self.proxy.cookies.remember(self.request, is_model_call, response.status, response.headers)
 
     def finished(self, response: CheckedResponse) -> None:
-        if response.verdict is not None and self.outcome.result in (Result.MISS, Result.BYPASS):
+        is_own = self.outcome.result in (Result.MISS, Result.BYPASS)
+        if response.verdict is not None and is_own and not response.only_counts:
             self.answer, self.flaw = response.verdict.answer, response.verdict.flaw
         if self.outcome.stored and self.flight is not None:
             self.meta = self.flight.meta

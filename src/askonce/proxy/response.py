@@ -6,6 +6,7 @@ from functools import partial
 from askonce.core.errors import CutStream, RequestError
 from askonce.core.outcome import Reason
 from askonce.protocols.base import Answer, Api, Verdict
+from askonce.protocols.generating import EventAccumulator
 from askonce.proxy.http import Header, Reply, Response
 from askonce.proxy.response_headers import OWN_HEADERS, read_directives, vary_names
 from askonce.proxy.stored import STORED_HEADERS, StoredResponse, varying
@@ -55,6 +56,7 @@ class CheckedResponse(Relaying):
         "directives",
         "error",
         "headers",
+        "only_counts",
         "plan",
         "received",
         "refuses_key",
@@ -98,6 +100,8 @@ class CheckedResponse(Relaying):
         length = named.get(b"content-length", b"")
         self._length = int(length) if length.isdigit() else None
         self.vary = varying(vary_names(self.headers), call.request.headers) if b"vary" in named else []
+        self.only_counts = False
+        """Nobody will read the answer in its verdict, so its model and token counts are enough."""
         self.refuses_key = False
         """Its body says that the credential is bad, though its status is not 401."""
         self._content_type = named.get(b"content-type", b"").decode("latin-1")
@@ -175,13 +179,16 @@ class CheckedResponse(Relaying):
             return Verdict(None, Reason.ERROR)
         if self.streamed != plan.traits.form.stream:
             return Verdict(None, Reason.MALFORMED)
-        rules, limit, size = plan.policy, plan.traits.limit, self.received
-        if self._accumulator is None:
+        rules, limit, size, accumulator = plan.policy, plan.traits.limit, self.received, self._accumulator
+        may_skim = self.only_counts and size <= LARGE_BYTES
+        if may_skim and isinstance(accumulator, EventAccumulator) and (skimmed := accumulator.skim()):
+            return skimmed
+        if accumulator is None:
             work = partial(_judged, plan.api, self._chunks, rules, limit, self._content_type)
         else:
             # Most streams shrink to a few events, which are not worth sending to another process.
-            size = size if size > LARGE_BYTES else self._accumulator.shorten()
-            work = partial(self._accumulator.verdict, rules, limit)
+            size = size if size > LARGE_BYTES else accumulator.shorten()
+            work = partial(accumulator.verdict, rules, limit)
         return await self._compute(work, plan.traits.form.effort(size))
 
     async def _finish(self, verdict: Verdict) -> None:
