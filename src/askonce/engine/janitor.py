@@ -18,6 +18,7 @@ _SWEEPS_PER_PROMISE = 3
 _LOCAL_BATCH = 200
 _FIRST_PAUSE = 2
 _STOP_SECONDS = 2
+_LONGEST_IN_STEP = 1
 
 Chore = Callable[[], Awaitable[None]]
 
@@ -27,7 +28,8 @@ class Janitor:
         self._engine = engine
         self._stopped = engine.runtime.signal()
         self._ended: list[Signal] = []
-        self._clock_offset = engine.runtime.now() - time.monotonic()
+        self._created = time.monotonic()
+        self._clock_offset = engine.runtime.now() - self._created
 
     def start(self) -> None:
         # Each runs by itself, so that a long sweep cannot let a lease lapse.
@@ -72,9 +74,15 @@ class Janitor:
                         await chore()
                 except Exception:
                     log.exception("routine work failed")
-                pause = seconds()
+                pause = self._pause(seconds())
         finally:
             ended.set()
+
+    def _pause(self, period: float) -> float:
+        """Frequent chores keep in step, since waking an idle process costs more than most of them do."""
+        if period > _LONGEST_IN_STEP:
+            return period
+        return period * 1.5 - (time.monotonic() - self._created + period / 2) % period
 
     async def renew(self) -> None:
         engine = self._engine

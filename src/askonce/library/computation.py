@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from askonce.core.entry import EntryMeta, age_of
 from askonce.core.errors import StoreError
-from askonce.core.outcome import Outcome, Reason, Result
+from askonce.core.outcome import HIT, Outcome, Reason, Result
 from askonce.engine.flight import NO_LEDGER, Ending, Flight
 from askonce.engine.read_through import ReadThrough
 from askonce.engine.request import CacheRequest, PendingEntry
@@ -42,8 +42,6 @@ from askonce.stores.local import LocalCopy
 
 log = logging.getLogger("askonce")
 
-_HIT = Result.HIT
-"""Python 3.11 is slow to look up the member of an enum."""
 _NOT_AWAITED = (
     "it returns something to await: use an `async def` that awaits it, or AsyncCache.get_or_compute"
 )
@@ -95,7 +93,7 @@ def from_memory(session: Session, scope: Scope, job: Job, cache_request: CacheRe
     if lookup is None or (copy := lookup.copy) is None:
         return None
     if served := _unpack(copy, enclosing(job.mark)):
-        outcome = Outcome(_HIT, None, API, job.options.title, "", "", scope.tenant, copy.meta.key)
+        outcome = Outcome(HIT, None, API, job.options.title, "", "", scope.tenant, copy.meta.key)
         outcome.age = age_of(copy.meta, lookup.now)
         _report(session, outcome, began)
     return served

@@ -37,8 +37,9 @@ class Request(Struct, gc=False):
     """The upstream's base URL, where the request names its own service as an SDK's does."""
     patience: float | None = None
     """How long the caller waits for another's call, and for each piece of it."""
+    checksum: int = 0
     digest: str = ""
-    """The body's digest, once the planner has needed it."""
+    """The body's quick hash and its secure one, each once the planner has needed it."""
     parsed: dict[str, Any] | None = None
     """The body, once something has needed to parse it."""
     plan: object = None

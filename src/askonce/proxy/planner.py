@@ -8,6 +8,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from askonce.core.digest import digest, digest_of, fingerprint
 from askonce.core.errors import AskonceError, RequestError, SettingsError
@@ -44,7 +45,7 @@ LONGEST_MODEL = 1024
 _FEWEST_PLANS, _PLANS_PER_MEGABYTE = 1000, 300
 """A plan is mostly of use while its answer is in memory, so their number follows `store.memory_mb`."""
 _QUICK_TO_PLAN = 4096
-"""Most bodies never come again. Up to this size, a plan is worth its memory only once its body has."""
+"""Most bodies never come again. Up to this size, and for a bypass, a plan is kept only once its body has."""
 _REMEMBERED_CALLERS = 4096
 _HEADER_BYTES_PER_CALLER = 512
 _BYTES_PER_INPUT = 4096
@@ -55,7 +56,7 @@ _HARMLESS_PATHS = ("/v1/models", "/v1/models/*", "/v1/messages/count_tokens")
 
 _may_be_a_key = re.compile(r"(?<!idempotency)-key$|apikey|auth|secret|token$|^cookie$").search
 
-_Memo = tuple[CallerHeaders, str, bytes, str | None, str]
+_Memo = tuple[CallerHeaders, str, bytes, str | None, str | int]
 
 
 class SlowToPlan(AskonceError):
@@ -89,9 +90,10 @@ class Planner:
         self._unread = http.UNKEYED - self._read_whole
         self._callers: Recent[tuple[Header, ...], CallerHeaders] = Recent(_REMEMBERED_CALLERS)
         most_plans = _FEWEST_PLANS + int(_PLANS_PER_MEGABYTE * settings.store.memory_mb)
-        self._plans: Recent[_Memo, Plan] = Recent(most_plans)
-        self._seen = array("q", [0]) * most_plans
-        """The hashes of recent small bodies. A newer one simply takes the slot."""
+        self._plans: Recent[_Memo, tuple[Plan, str]] = Recent(most_plans)
+        """Each with the digest of its body, because the checksum in a memo could be forged."""
+        self._seen = array("Q", [0]) * most_plans
+        """The checksums of recent bodies. A newer one simply takes the slot."""
         self._frames: Recent[_Memo, tuple[Plan, CacheRequest]] = Recent(_REMEMBERED_CALLERS)
 
     def _target(self, name: str, service: Service) -> Target:
@@ -122,13 +124,17 @@ class Planner:
 
     def _memo(self, request: Request, quickly: bool = False) -> _Memo:
         """All that a plan depends on, under which it is remembered."""
-        request.digest = request.digest or digest(request.body)
+        request.checksum = request.checksum or xxh3_64_intdigest(request.body)
         caller = self._caller_of(request, quickly)
         # In the library, the SDK's own client sends the request with its cookies, so they must stay keyed.
         if caller.has_cookies and request.origin is None and self._cookies is not None:
             request.headers = self._cookies.removed_from(request.headers)
             caller = self._caller_of(request)
-        return caller, request.path, request.query, request.origin, request.digest
+        return caller, request.path, request.query, request.origin, request.checksum
+
+    def _recall(self, memo: _Memo, request: Request) -> Plan | None:
+        known = self._plans.get(memo)
+        return known[0] if known and known[1] == (request.digest or _digest_body(request)) else None
 
     def _caller_of(self, request: Request, quickly: bool = False) -> CallerHeaders:
         """A credential may also come in the query, or as a signature."""
@@ -182,8 +188,8 @@ class Planner:
         route = registry.match(request.method, request.path, request.query)
         if route is None or request.rest is not None:
             return await runtime.offload(partial(self._passed_through, request, route))
-        memo = await runtime.offload(partial(self._memo, request))
-        if (plan := self._plans.get(memo)) is None:
+        memo, _ = await runtime.offload(lambda: (self._memo(request), _digest_body(request)))
+        if (plan := self._recall(memo, request)) is None:
             caller = memo[0]
             work = partial(self._planned_fields, request, route, caller)
             traits, fields = await compute(work, _effort(request, route))
@@ -207,7 +213,7 @@ class Planner:
         if route is None or request.rest is not None:
             return self._passed_through(request, route, quickly)
         memo = self._memo(request, quickly)
-        if (plan := self._plans.get(memo)) is None:
+        if (plan := self._recall(memo, request)) is None:
             if quickly and route.api.batching and _effort(request, route) > LARGE_BYTES:
                 raise SlowToPlan
             plan = self._cached(request, route, memo[0])
@@ -215,12 +221,13 @@ class Planner:
         return plan
 
     def _remember(self, memo: _Memo, request: Request, plan: Plan) -> None:
-        if len(request.body) <= _QUICK_TO_PLAN and not plan.batch:
-            mark = hash(request.digest)
+        if not plan.batch and (len(request.body) <= _QUICK_TO_PLAN or plan.bypass is not None):
+            mark = request.checksum
             if self._seen[slot := mark % len(self._seen)] != mark:
                 self._seen[slot] = mark
                 return
-        self._plans.put(memo, plan, (len(plan.cache_requests) or 1) + _weight(request, plan.caller))
+        weight = (len(plan.cache_requests) or 1) + _weight(request, plan.caller)
+        self._plans.put(memo, (plan, _digest_body(request)), weight)
 
     def _cached(self, request: Request, route: Route, caller: CallerHeaders) -> Plan:
         """The plan of a request to an API that is cached."""
@@ -310,6 +317,11 @@ class Planner:
             if policy.matches(model, paths, caller.tenant, caller.matched):
                 return name, policy
         return DEFAULT_POLICY, self.settings.defaults
+
+
+def _digest_body(request: Request) -> str:
+    request.digest = request.digest or digest(request.body)
+    return request.digest
 
 
 def _effort(request: Request, route: Route) -> int:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from askonce.core.errors import AskonceError, RequestError, StoreError
 from askonce.core.invalidation import Change, marker
-from askonce.core.outcome import Outcome, Reason, Result
+from askonce.core.outcome import HIT, Outcome, Reason, Result
 from askonce.core.recent import Recent
 from askonce.engine.engine import Engine
 from askonce.engine.request import CacheRequest
@@ -84,7 +84,9 @@ class Proxy(ProxyState):
             context.outcome.status = CALLER_LEFT
             context.release()
             raise
-        return _labelled(reply, context)
+        _label(reply, context.outcome)
+        context.release()
+        return reply
 
     async def _prepare(self, context: RequestContext) -> None:
         """Choose the request's entry, and whether that may be served."""
@@ -116,8 +118,10 @@ class Proxy(ProxyState):
         if context.is_slow_to_serve(lookup.copy):
             return None
         context.cache_request, context.lookup = plan.cache_requests[0], lookup
-        reply = context.deliver(lookup.copy, Result.HIT, lookup.now)
-        return reply and _labelled(reply, context)
+        if (reply := context.deliver(lookup.copy, HIT, lookup.now)) is not None:
+            _label(reply, context.outcome)
+            context.emit()
+        return reply
 
     def reject(self, request: Request, error: RequestError) -> Reply:
         api = api_of(request)
@@ -159,11 +163,9 @@ class Proxy(ProxyState):
         return reply
 
 
-def _labelled(reply: Reply, context: RequestContext) -> Reply:
-    context.outcome.status = reply.status
-    reply.headers += outcome_headers(context.outcome)
-    context.release()
-    return reply
+def _label(reply: Reply, outcome: Outcome) -> None:
+    outcome.status = reply.status
+    reply.headers += outcome_headers(outcome)
 
 
 def _discard(reply: Reply) -> None:

@@ -25,7 +25,7 @@ _READ_AT_ONCE = 50
 _LONGEST_TEXT = 10_000
 _MOST_WORDS = 8
 _SHORT_PAUSE_SECONDS = 0.001
-_BUSY_PAUSE = 30
+_BUSY_PAUSE = 100
 """While the process is busy with requests, indexing pauses for this many times as long as it has worked."""
 _EFFORT = 4
 """Finding the words in a payload takes about this many times as long as reading a body of its size."""
@@ -165,7 +165,7 @@ class EntrySearch:
             await self._runtime.sleep(_SHORT_PAUSE_SECONDS)
             # CPU time that passed during the pause went to other work in this process.
             is_busy = time.process_time() - paused > _SHORT_PAUSE_SECONDS / 2
-            if await stopped.wait(min((paused - began) * _BUSY_PAUSE, 0.5) if is_busy else 0):
+            if await stopped.wait(min((paused - began) * _BUSY_PAUSE, 2) if is_busy else 0):
                 return
             began = time.process_time()
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, to_builtins
 
-from askonce.core.outcome import Outcome, Reason, Result
+from askonce.core.outcome import HIT, Outcome, Reason
 from askonce.gateway.admin import read_body
 from askonce.gateway.app import Gateway
 from askonce.gateway.monitoring.tiers import semantic_of
@@ -25,7 +25,6 @@ from askonce.settings.model import Settings
 
 log = logging.getLogger("askonce")
 
-_HIT = Result.HIT
 _COMPARED_AT_ONCE = 4000
 """Longer pairs of answers take over a millisecond to compare, which would hold up other requests."""
 
@@ -71,7 +70,7 @@ class AuditMonitor:
             return
         reasked = None
         if outcome.result in STORED:
-            if self._rate and outcome.result is _HIT and random() < self._rate:
+            if self._rate and outcome.result is HIT and random() < self._rate:
                 self.auditor.begin(outcome, context)
             if self._counting:
                 session, named = None, dict(context.request.headers)

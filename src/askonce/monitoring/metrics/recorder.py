@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from askonce.core.outcome import Outcome, Reason, Result, Usage
+from askonce.core.outcome import HIT, Outcome, Reason, Result, Usage
 from askonce.monitoring.metrics import catalog as names
 from askonce.monitoring.metrics.paths import path_label
 from askonce.monitoring.metrics.tally import NET_SIGNS, SERVED, STORED, Histogram, Period, Tally
@@ -23,13 +23,17 @@ OTHER = "other"
 RECENT_SECONDS = 60
 
 _BATCH = 1024
-_HIT = Result.HIT
 _ACCOUNTS = {"request": ["spent"], "refresh": ["spent", "refresh"], "audit": ["audit"]}
 """The accounts that pay for a call with each purpose."""
 _looks_like_model = re.compile(r"[\w.:/@+-]{1,100}", re.ASCII).fullmatch
-_kind_of_hit = attrgetter("api", "model", "policy", "service", "status", "usage")
+_LABELS = ("api", "model", "policy", "service", "status")
+_kind_of_hit, _usage = attrgetter(*_LABELS, "usage"), attrgetter("usage")
+_kind = attrgetter(*_LABELS, "result", "reason", "called", "stored", "unstored", "background")
 _seconds, _age, _waited = attrgetter("seconds"), attrgetter("age"), attrgetter("waited")
 _write_seconds = attrgetter("write_seconds")
+
+_Usages = list[tuple[Usage, int]]
+"""Each usage, and how many requests had it."""
 
 
 class OutcomeCounter:
@@ -48,7 +52,7 @@ class OutcomeCounter:
         self._recent_calls: deque[tuple[float, Counter[tuple[str, str]]]] = deque()
 
     def observe(self, outcome: Outcome, context: RequestContext | None = None) -> None:
-        if outcome.result is _HIT:
+        if outcome.result is HIT:
             waiting = self._hits
         else:
             waiting = self._others
@@ -58,9 +62,9 @@ class OutcomeCounter:
         if len(waiting) >= _BATCH:
             self.count()
 
-    def add_answer(self, account: str, model: str, service: str, usage: Usage, times: int = 1) -> None:
+    def add_answer(self, account: str, model: str, service: str, usage: Usage) -> None:
         """Enter an answer's tokens and cost in an account, at the next `count`."""
-        self._unpriced[account, model, service][usage] += times
+        self._unpriced[account, model, service][usage] += 1
 
     async def catch_up(self, runtime: Runtime) -> None:
         """Like `count`, but also loads the built-in prices, in a thread, if an answer is waiting for them."""
@@ -75,16 +79,23 @@ class OutcomeCounter:
         hits, others, period = self._hits, self._others, Period()
         self._hits, self._others = [], []
         self._count_hits(hits, period)
-        by_ending: dict[str, list[Outcome]] = {_HIT: hits} if hits else {}
+        by_ending: dict[str, list[Outcome]] = {HIT: hits} if hits else {}
+        by_kind: defaultdict[object, list[Outcome]] = defaultdict(list)
         for outcome in others:
-            if not outcome.background:
-                self._count_requests(outcome, [(outcome.usage, 1)], period)
+            by_kind[_kind(outcome)].append(outcome)
+        calls = Counter[tuple[str, str]]()
+        for alike in by_kind.values():
+            example, usages = alike[0], list(Counter(map(_usage, alike)).items())
+            if not example.background:
+                self._count_requests(example, usages, period)
                 # An upstream that fails at once must not make misses look fast.
-                failed = outcome.status >= 400 and outcome.result not in STORED
-                by_ending.setdefault("error" if failed else outcome.result, []).append(outcome)
-            elif outcome.reason is not Reason.AUDIT and not outcome.stored:
-                self.tally.add(names.REFRESH_FAILURES)
-        self._count_calls([outcome for outcome in others if outcome.called])
+                failed = example.status >= 400 and example.result not in STORED
+                by_ending.setdefault("error" if failed else example.result, []).extend(alike)
+            elif example.reason is not Reason.AUDIT and not example.stored:
+                self.tally.add(names.REFRESH_FAILURES, amount=len(alike))
+            if example.called:
+                self._count_calls(example, usages, calls)
+        self._note_recent(calls)
         for ending, outcomes in by_ending.items():
             latency = self._time(names.LATENCY, map(_seconds, outcomes), ending)
             if ending in STORED:
@@ -114,11 +125,11 @@ class OutcomeCounter:
         for kind, times in Counter(map(_kind_of_hit, hits)).items():
             usages[kind[:-1]].append((kind[-1], times))
         for (api, model, policy, service, status), counted in usages.items():
-            example = Outcome(_HIT, None, api, model, policy, service, status=status)
+            example = Outcome(HIT, None, api, model, policy, service, status=status)
             self._count_requests(example, counted, period)
 
-    def _count_requests(self, example: Outcome, usages: list[tuple[Usage, int]], period: Period) -> None:
-        """Count requests that ended like `example`. `usages` says how many of them had each usage."""
+    def _count_requests(self, example: Outcome, usages: _Usages, period: Period) -> None:
+        """Count requests that ended like `example`."""
         requests = sum(times for _, times in usages)
         model = self._model_label(example.model, answered=example.status == 200)
         labels = example.result, example.reason or "", example.api, model, example.policy, example.service
@@ -127,29 +138,29 @@ class OutcomeCounter:
         if example.result in SERVED:
             period.served += requests
             if example.status == 200:
-                for usage, times in usages:
-                    self.add_answer("saved", example.model, example.service, usage, times)
+                self._add_answers("saved", example, usages)
         elif example.unstored is not None:
-            self.tally.add(names.UNSTORED, example.unstored)
+            self.tally.add(names.UNSTORED, example.unstored, amount=requests)
 
-    def _count_calls(self, outcomes: list[Outcome]) -> None:
-        recent = Counter[tuple[str, str]]()
-        for outcome in outcomes:
-            if outcome.api == "judge":
-                self.add_answer("judge", outcome.model, outcome.service, outcome.usage)
-                continue
-            audit = outcome.background and outcome.reason is Reason.AUDIT
-            purpose = "audit" if audit else "refresh" if outcome.background else "request"
-            # A stale answer that follows a call was served because that call failed.
-            status = 502 if outcome.result is Result.STALE else outcome.status
-            self.tally.add(names.CALLS, outcome.service, purpose, f"{status // 100}xx")
-            failed = status >= 500 or status == 429 or (status == 200 and outcome.unstored is Reason.ERROR)
-            recent[outcome.service, "failed" if failed else "ok"] += 1
-            if status == 200 and outcome.api:
-                for account in _ACCOUNTS[purpose]:
-                    self.add_answer(account, outcome.model, outcome.service, outcome.usage)
-                self._count_prefix(outcome.service, outcome.usage)
-        self._note_recent(recent)
+    def _count_calls(self, example: Outcome, usages: _Usages, recent: Counter[tuple[str, str]]) -> None:
+        """Count the upstream calls of requests that ended like `example`."""
+        if example.api == "judge":
+            self._add_answers("judge", example, usages)
+            return
+        calls, audit = sum(times for _, times in usages), example.reason is Reason.AUDIT
+        purpose = "request" if not example.background else "audit" if audit else "refresh"
+        # A stale answer that follows a call was served because that call failed.
+        status = 502 if example.result is Result.STALE else example.status
+        self.tally.add(names.CALLS, example.service, purpose, f"{status // 100}xx", amount=calls)
+        failed = status >= 500 or status == 429 or (status == 200 and example.unstored is Reason.ERROR)
+        recent[example.service, "failed" if failed else "ok"] += calls
+        if status == 200 and example.api:
+            for account in _ACCOUNTS[purpose]:
+                self._add_answers(account, example, usages)
+            self._count_prefix(example.service, usages)
+
+    def _add_answers(self, account: str, example: Outcome, usages: _Usages) -> None:
+        self._unpriced[account, example.model, example.service].update(dict(usages))
 
     def _note_recent(self, calls: Counter[tuple[str, str]]) -> None:
         """Keep the gauge of the last minute's calls, from which a failing upstream is recognised."""
@@ -162,12 +173,16 @@ class OutcomeCounter:
             for labels, amount in self._recent_calls.popleft()[1].items():
                 self.tally.add(names.RECENT_CALLS, *labels, amount=-amount)
 
-    def _count_prefix(self, service: str, usage: Usage) -> None:
-        prompt = max(usage.prompt or 0, 0)
-        reused = min(max(usage.cached or 0, 0), prompt)
-        kinds = (
-            {"unknown": prompt} if usage.cached is None else {"reused": reused, "computed": prompt - reused}
-        )
+    def _count_prefix(self, service: str, usages: _Usages) -> None:
+        kinds: defaultdict[str, int] = defaultdict(int)
+        for usage, times in usages:
+            prompt = max(usage.prompt or 0, 0)
+            if usage.cached is None:
+                kinds["unknown"] += prompt * times
+            else:
+                reused = min(max(usage.cached, 0), prompt)
+                kinds["reused"] += reused * times
+                kinds["computed"] += (prompt - reused) * times
         for kind, amount in kinds.items():
             self.tally.add(names.PREFIX_TOKENS, service, kind, amount=amount)
 
