@@ -82,14 +82,20 @@ class Gateway:
     def error_reply(self, error: RequestError) -> Reply:
         return error_reply(error, registry.CHAT)
 
+    def plan_at_once(self, request: Request) -> None:
+        """For a whole request, before `answer_from_memory`."""
+        if len(request.body) <= self.request_limit and not self.is_admin(request) and self.is_cached(request):
+            try:
+                self.proxy.plan_at_once(request)
+            except Exception:
+                # `answer` meets the same fault, and reports it.
+                return
+
     def answer_from_memory(self, request: Request) -> Reply | None:
-        """The reply to a whole request if it needs no waiting. Otherwise the request is one for `answer`."""
-        if len(request.body) > self.request_limit or self.is_admin(request) or not self.is_cached(request):
-            return None
+        """The reply to a request if it needs no waiting. Otherwise the request is one for `answer`."""
         try:
             return self.proxy.serve_from_memory(request, self.upstream)
         except Exception:
-            # `answer` meets the same fault, and reports it.
             return None
 
     async def answer(self, request: Request, upload: Upload) -> Reply:

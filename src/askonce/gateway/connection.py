@@ -7,6 +7,7 @@ hit does, and more than relaying a token does.
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import cast
 
@@ -53,21 +54,22 @@ class Connections:
 
     def __init__(self) -> None:
         self.open: set[CallerConnection] = set()
-        self._holding: list[CallerConnection] = []
+        self._held: list[Iterator[bool]] = []
 
-    def send_soon(self, connection: "CallerConnection") -> None:
-        """Its held reply is sent once the other requests that have already arrived are read.
+    def answer_soon(self, steps: Iterator[bool]) -> None:
+        """The steps are taken once the other requests that have already arrived are read.
 
-        Under load, a run of lookups and then a run of writes takes a sixth less CPU time than alternating.
+        All those requests take one step before any takes the next, so that its code stays in the processor's
+        caches. Under load that saves about a quarter of a hit's CPU time.
         """
-        if not self._holding:
-            asyncio.get_running_loop().call_soon(self._send_all)
-        self._holding.append(connection)
+        if not self._held:
+            asyncio.get_running_loop().call_soon(self._answer_all)
+        self._held.append(steps)
 
-    def _send_all(self) -> None:
-        holding, self._holding = self._holding, []
-        for connection in holding:
-            connection.send_held()
+    def _answer_all(self) -> None:
+        held, self._held = self._held, []
+        while held:
+            held = [steps for steps in held if next(steps, False)]
 
 
 class CallerConnection(asyncio.Protocol):
@@ -98,8 +100,8 @@ class CallerConnection(asyncio.Protocol):
     def __init__(self, gateway: Gateway, connections: Connections) -> None:
         self._writable: asyncio.Future[None] | None = None
         """Set while the caller does not take what it is sent."""
-        self._held: Reply | None = None
-        """A hit that is about to be sent. It must go out before anything else is written or closed."""
+        self._held: Iterator[bool] | None = None
+        """What is left to do for a request that may be a hit. It comes before all else on this connection."""
         self._chunked = self._closing = False
         self._reading = True
         self._request: Request | None = None
@@ -124,18 +126,13 @@ class CallerConnection(asyncio.Protocol):
 
     @property
     def is_idle(self) -> bool:
-        return not (self._queue or self._request or self._url)
+        return not (self._queue or self._held or self._request or self._url)
 
     def close_when_idle(self) -> None:
         self._closing = True
+        self._finish_held()
         if self.is_idle:
-            self.send_held()
             self._transport.close()
-
-    def send_held(self) -> None:
-        reply, self._held = self._held, None
-        if reply is not None and not self._transport.is_closing():
-            self._write_whole(reply)
 
     def abort(self) -> None:
         self._transport.abort()
@@ -159,7 +156,7 @@ class CallerConnection(asyncio.Protocol):
         self._idle.set(IDLE_SECONDS)
 
     def eof_received(self) -> None:
-        self.send_held()
+        self._finish_held()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._connections.open.discard(self)
@@ -226,7 +223,7 @@ class CallerConnection(asyncio.Protocol):
 
     def _refuse(self, why: str) -> None:
         """Nothing more can be read. Requests that had arrived whole are still answered."""
-        self.send_held()
+        self._finish_held()
         self._pause_reading()
         self._request, self._closing = None, True
         if self._upload is not None:
@@ -290,30 +287,49 @@ class CallerConnection(asyncio.Protocol):
         self._version = self._version or self._parser.get_http_version()
         keep_alive = self._parser.should_keep_alive()
         if self._held is not None:
-            self.send_held()
+            self._finish_held()
         if keep_alive and self._version == "1.1" and not (self._queue or self._writable or self._closing):
-            request.body = b"".join(self._chunks)
-            if (reply := self._gateway.answer_from_memory(request)) is not None:
-                self._chunks, self._held = [], reply
-                self._connections.send_soon(self)
-                return
-            self._chunks = [request.body] if request.body else []
-        self._enqueue(request, complete=True)
+            request.body, self._chunks = b"".join(self._chunks), []
+            self._held = self._answer_from_memory(request)
+            self._connections.answer_soon(self._held)
+        else:
+            self._enqueue(request, complete=True)
 
     # Answering
 
+    def _answer_from_memory(self, request: Request) -> Iterator[bool]:
+        """It yields between its steps. A request that turns out to need more is queued."""
+        self._gateway.plan_at_once(request)
+        yield True
+        reply = self._gateway.answer_from_memory(request)
+        yield True
+        self._held = None
+        if self._transport.is_closing():
+            return
+        if reply is not None:
+            self._write_whole(reply)
+        else:
+            upload = Upload([request.body] if request.body else [], self._want_more, complete=True)
+            self._add(_Pending(request, upload, True, "1.1"))
+
+    def _finish_held(self) -> None:
+        for _ in self._held or ():
+            pass
+
     def _enqueue(self, request: Request, complete: bool) -> Upload:
-        upload, self._chunks = Upload(self._chunks, self._want_more), []
-        upload.complete = complete
-        self._queue.append(
+        self._finish_held()
+        upload, self._chunks = Upload(self._chunks, self._want_more, complete), []
+        self._add(
             _Pending(request, upload, self._parser.should_keep_alive(), self._parser.get_http_version())
         )
-        if len(self._queue) == 1:
-            self._start_next()
         return upload
 
+    def _add(self, pending: _Pending) -> None:
+        self._queue.append(pending)
+        if len(self._queue) == 1:
+            self._start_next()
+
     def _start_next(self) -> None:
-        self.send_held()
         pending = self._queue[0]
         pending.task = self._loop.create_task(self._answer(pending))
 

@@ -10,16 +10,16 @@ from askonce.settings.base import MEGABYTE
 class Upload:
     """The connection adds what arrives, and whoever handles the request reads it."""
 
-    complete = False
-    """The caller has sent all of it."""
     closed = False
     """Nobody wants the rest, so it is dropped as it arrives."""
     _cut = False
     _waiter: "asyncio.Future[None] | None" = None
 
-    def __init__(self, chunks: list[bytes], wanted: Callable[[], None]) -> None:
+    def __init__(self, chunks: list[bytes], wanted: Callable[[], None], complete: bool) -> None:
         """`wanted` is called when the reader has taken everything and waits for more."""
         self._chunks, self._wanted = chunks, wanted
+        self.complete = complete
+        """The caller has sent all of it."""
         self.unread = sum(map(len, chunks))
 
     @property

@@ -50,7 +50,9 @@ class ProxiedRequest(SdkRequest):
         )
         for outer in self._outer:
             outer.requests.append(self._bases)
-        reply = None if is_lost else session.proxy.serve_from_memory(request, self)
+        if not is_lost:
+            session.proxy.plan_at_once(request)
+        reply = session.proxy.serve_from_memory(request, self)
         reply = reply or await self._respond(request, is_lost)
         if self._groups is not None:
             reply.headers = [pair for pair in reply.headers if pair is not self._groups]

@@ -43,7 +43,8 @@ class Request(Struct, gc=False):
     parsed: dict[str, Any] | None = None
     """The body, once something has needed to parse it."""
     plan: object = None
-    """Its `Plan`, once the proxy has looked for its answer in memory."""
+    began: float = 0.0
+    """Its `Plan` and when planning began, from `Proxy.plan_at_once`."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets only the bytes, which cost far less to send than the parsed body."""

@@ -101,20 +101,29 @@ class Proxy(ProxyState):
                 context.withheld = Reason.ASKED_AGAIN
         context.solitary = context.withheld is not None
 
+    def plan_at_once(self, request: Request) -> None:
+        """The step before `serve_from_memory`. A plan that is slow or fails is left for `handle`."""
+        request.began = time.perf_counter()
+        try:
+            request.plan = self.planner.plan_quickly(request)
+        except AskonceError:
+            return
+
     def serve_from_memory(self, request: Request, upstream: Upstream) -> Reply | None:
         """The reply to a request whose answer is in memory; None if the request is one for `handle`."""
-        began, engine = time.perf_counter(), self.engine
+        plan, engine = request.plan, self.engine
+        if not isinstance(plan, Plan):
+            return None
+        if len(plan.cache_requests) != 1 or self.halted or plan.policy.shadow or plan.redraws:
+            return None
         try:
-            plan = request.plan = self.planner.plan_quickly(request)
-            if len(plan.cache_requests) != 1 or self.halted or plan.policy.shadow or plan.redraws:
-                return None
             ledger = engine.store.known_ledger()
             lookup = None if ledger is None else engine.reader.peek(plan.cache_requests[0], ledger)
         except AskonceError:
             return None
         if lookup is None or lookup.copy is None:
             return None
-        context = RequestContext(self, request, plan, upstream, began)
+        context = RequestContext(self, request, plan, upstream, request.began)
         if context.is_slow_to_serve(lookup.copy):
             return None
         context.cache_request, context.lookup = plan.cache_requests[0], lookup
