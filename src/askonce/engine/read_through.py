@@ -108,6 +108,8 @@ class ReadThrough(ABC, Generic[T]):
             self.outcome.reason = lookup.reason or Reason.NO_CACHE
         elif (served := await self.find()) is not None:
             return served
+        # Misses that arrive together go on together, while that code is in the processor's caches.
+        await self.engine.runtime.sleep(0)
         served = await self.missed()
         return await self.compute() if served is None else served
 

@@ -12,6 +12,7 @@ from askonce.gateway.upload import Upload, too_large
 from askonce.protocols import multipart, registry
 from askonce.proxy.first_run import FirstRunWarnings
 from askonce.proxy.http import Reply, Request, content_type, header
+from askonce.proxy.proxy import MemoryHit
 from askonce.proxy.response_headers import error_reply
 from askonce.proxy.upstream import Upstream
 from askonce.runtime.aio import AsyncioRuntime
@@ -91,8 +92,8 @@ class Gateway:
                 # `answer` meets the same fault, and reports it.
                 return
 
-    def answer_from_memory(self, request: Request) -> Reply | None:
-        """The reply to a request if it needs no waiting. Otherwise the request is one for `answer`."""
+    def answer_from_memory(self, request: Request) -> MemoryHit | None:
+        """None if the request needs waiting for, and so is one for `answer`."""
         try:
             return self.proxy.serve_from_memory(request, self.upstream)
         except Exception:

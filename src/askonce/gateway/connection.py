@@ -301,13 +301,16 @@ class CallerConnection(asyncio.Protocol):
         """It yields between its steps. A request that turns out to need more is queued."""
         self._gateway.plan_at_once(request)
         yield True
-        reply = self._gateway.answer_from_memory(request)
+        hit = self._gateway.answer_from_memory(request)
         yield True
+        if hit is not None:
+            hit[1].emit()
+            yield True
         self._held = None
         if self._transport.is_closing():
             return
-        if reply is not None:
-            self._write_whole(reply)
+        if hit is not None:
+            self._write_whole(hit[0])
         else:
             upload = Upload([request.body] if request.body else [], self._want_more, complete=True)
             self._add(_Pending(request, upload, True, "1.1"))

@@ -52,8 +52,11 @@ class ProxiedRequest(SdkRequest):
             outer.requests.append(self._bases)
         if not is_lost:
             session.proxy.plan_at_once(request)
-        reply = session.proxy.serve_from_memory(request, self)
-        reply = reply or await self._respond(request, is_lost)
+        if hit := session.proxy.serve_from_memory(request, self):
+            reply, context = hit
+            context.emit()
+        else:
+            reply = await self._respond(request, is_lost)
         if self._groups is not None:
             reply.headers = [pair for pair in reply.headers if pair is not self._groups]
         latest.set(self.context.outcome if self.context is not None else outcome_of(reply))

@@ -153,7 +153,14 @@ class UpstreamFetch:
                 error, raw = _without_frames(refused), ErrorResponse(error_reply(refused, plan.api or CHAT))
             limit = int(self._admission.limits.answer_mb * MEGABYTE)
             response = CheckedResponse(
-                raw, self._call, limit, self._compute, self._finished, self._closed, error
+                raw,
+                self._call,
+                limit,
+                self._engine.runtime,
+                self._compute,
+                self._finished,
+                self._closed,
+                error,
             )
         except BaseException:
             self._closed(None)

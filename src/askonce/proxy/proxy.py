@@ -25,6 +25,9 @@ from askonce.settings.model import Settings
 
 CALLER_LEFT = 499
 
+MemoryHit = tuple[Reply, RequestContext]
+"""Whoever takes it calls the context's `emit`."""
+
 
 class Proxy(ProxyState):
     def __init__(self, engine: Engine, settings: Settings, environ: Mapping[str, str]) -> None:
@@ -109,8 +112,8 @@ class Proxy(ProxyState):
         except AskonceError:
             return
 
-    def serve_from_memory(self, request: Request, upstream: Upstream) -> Reply | None:
-        """The reply to a request whose answer is in memory; None if the request is one for `handle`."""
+    def serve_from_memory(self, request: Request, upstream: Upstream) -> MemoryHit | None:
+        """None if the answer is not in memory, so that the request is one for `handle`."""
         plan, engine = request.plan, self.engine
         if not isinstance(plan, Plan):
             return None
@@ -127,10 +130,10 @@ class Proxy(ProxyState):
         if context.is_slow_to_serve(lookup.copy):
             return None
         context.cache_request, context.lookup = plan.cache_requests[0], lookup
-        if (reply := context.deliver(lookup.copy, HIT, lookup.now)) is not None:
-            _label(reply, context.outcome)
-            context.emit()
-        return reply
+        if (reply := context.deliver(lookup.copy, HIT, lookup.now)) is None:
+            return None
+        _label(reply, context.outcome)
+        return reply, context
 
     def reject(self, request: Request, error: RequestError) -> Reply:
         api = api_of(request)

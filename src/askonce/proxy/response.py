@@ -11,7 +11,7 @@ from askonce.proxy.http import Header, Reply, Response
 from askonce.proxy.response_headers import OWN_HEADERS, read_directives, vary_names
 from askonce.proxy.stored import STORED_HEADERS, StoredResponse, varying
 from askonce.proxy.upstream import Relaying, UpstreamRequest
-from askonce.runtime.base import LARGE_BYTES, Compute
+from askonce.runtime.base import LARGE_BYTES, Compute, Runtime
 from askonce.settings.policy import Rules
 
 DETERMINISTIC_REFUSALS = (400, 404, 413, 422)
@@ -53,6 +53,7 @@ class CheckedResponse(Relaying):
         "_length",
         "_limit",
         "_response",
+        "_runtime",
         "directives",
         "error",
         "headers",
@@ -72,6 +73,7 @@ class CheckedResponse(Relaying):
         response: Response,
         call: UpstreamRequest,
         limit: int,
+        runtime: Runtime,
         compute: Compute,
         finished: Callable[["CheckedResponse"], Awaitable[None]],
         closed: Callable[["CheckedResponse"], None],
@@ -93,6 +95,7 @@ class CheckedResponse(Relaying):
         self.received = 0
         self._response = response
         self._limit = limit
+        self._runtime = runtime
         self._compute = compute
         self._finished = finished
         self._closed: Callable[[CheckedResponse], None] | None = closed
@@ -183,13 +186,18 @@ class CheckedResponse(Relaying):
         may_skim = self.only_counts and size <= LARGE_BYTES
         if may_skim and isinstance(accumulator, EventAccumulator) and (skimmed := accumulator.skim()):
             return skimmed
+        # Answers that arrive together take each step together, while its code is in the processor's caches.
+        await self._runtime.sleep(0)
         if accumulator is None:
             work = partial(_judged, plan.api, self._chunks, rules, limit, self._content_type)
         else:
             # Most streams shrink to a few events, which are not worth sending to another process.
             size = size if size > LARGE_BYTES else accumulator.shorten()
+            await self._runtime.sleep(0)
             work = partial(accumulator.verdict, rules, limit)
-        return await self._compute(work, plan.traits.form.effort(size))
+        verdict = await self._compute(work, plan.traits.form.effort(size))
+        await self._runtime.sleep(0)
+        return verdict
 
     async def _finish(self, verdict: Verdict) -> None:
         if self.verdict is None and self._closed is not None:
