@@ -124,7 +124,10 @@ class Planner:
 
     def _memo(self, request: Request, quickly: bool = False) -> _Memo:
         """All that a plan depends on, under which it is remembered."""
-        request.checksum = request.checksum or xxh3_64_intdigest(request.body)
+        if not request.checksum:
+            # Only the secure hash lets other threads run meanwhile.
+            hashed = request.body if len(request.body) <= LARGE_BYTES else _digest_body(request).encode()
+            request.checksum = xxh3_64_intdigest(hashed)
         caller = self._caller_of(request, quickly)
         # In the library, the SDK's own client sends the request with its cookies, so they must stay keyed.
         if caller.has_cookies and request.origin is None and self._cookies is not None:
@@ -188,7 +191,7 @@ class Planner:
         route = registry.match(request.method, request.path, request.query)
         if route is None or request.rest is not None:
             return await runtime.offload(partial(self._passed_through, request, route))
-        memo, _ = await runtime.offload(lambda: (self._memo(request), _digest_body(request)))
+        memo = await runtime.offload(partial(self._memo, request))
         if (plan := self._recall(memo, request)) is None:
             caller = memo[0]
             work = partial(self._planned_fields, request, route, caller)
