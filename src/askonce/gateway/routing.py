@@ -11,7 +11,7 @@ from askonce.proxy.http import Request
 from askonce.routing.dispatch import Dispatcher
 from askonce.routing.fleet import SYNC_SECONDS
 from askonce.routing.roster import RosterChange
-from askonce.routing.service_router import ROUND_SECONDS, ServiceRouter
+from askonce.routing.service_router import ServiceRouter, round_seconds
 from askonce.settings.service import base_url
 
 _FORM = 'give one of "add", "drain" and "remove" with a URL, and "service" if there are several'
@@ -52,7 +52,7 @@ async def prefix_tier(gateway: Gateway) -> AsyncIterator[RoutingRoutes]:
         dispatcher.configure(gateway.settings)
         gateway.upstream = dispatcher
         gateway.reconfigured.append(dispatcher.configure)
-        gateway.assembly.janitor.repeat(dispatcher.do_round, ROUND_SECONDS)
+        gateway.assembly.janitor.repeat(dispatcher.do_round, lambda: round_seconds(gateway.settings))
         gateway.assembly.janitor.repeat(follow_labels, 1)
         if gateway.engine.store.shared:
             gateway.assembly.janitor.repeat(sync_news, SYNC_SECONDS)

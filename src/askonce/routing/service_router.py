@@ -21,12 +21,22 @@ from askonce.settings.model import Settings
 from askonce.settings.service import Service
 from askonce.upstream.client import UpstreamClient
 
-ROUND_SECONDS = 0.2
-_PUBLISH_SECONDS, _PUBLISH_SECONDS_ALONE = 1, 4
-"""A gateway's only worker reports its own state at first hand, and publishes mainly to show that it lives."""
+_ROUND_SECONDS, _PUBLISH_SECONDS = 0.2, 1
+_SLOWER_ALONE = 5
+"""A gateway's only worker has no others to keep up with, and publishes mainly to show that it lives."""
 _AGREEMENT_SECONDS = 15
 # This is part of the folder's name. Raise it when the layout of the shared memory changes.
 _LAYOUT = 1
+
+
+def _pace(gateway: Settings) -> int:
+    return _SLOWER_ALONE if gateway.workers == 1 else 1
+
+
+def round_seconds(gateway: Settings) -> float:
+    """How often `do_round` is due."""
+    checks = (service.prefix.health_interval for service in gateway.services.values())
+    return max(min([_ROUND_SECONDS * _pace(gateway), *checks]), _ROUND_SECONDS)
 
 
 class ServiceRouter:
@@ -34,7 +44,7 @@ class ServiceRouter:
         self, name: str, service: Service, gateway: Settings, client: UpstreamClient, engine: Engine
     ) -> None:
         data_dir = gateway.folder
-        self._publish_seconds = _PUBLISH_SECONDS if gateway.workers > 1 else _PUBLISH_SECONDS_ALONE
+        self._pace = _pace(gateway)
         self.name = name
         self.service = service
         self.configured = service.replicas
@@ -59,10 +69,11 @@ class ServiceRouter:
         self._follow_changes()
         self.sampler.do_round()
         now = time.monotonic()
-        if now - self._published >= self._publish_seconds:
+        if now - self._published >= _PUBLISH_SECONDS * self._pace:
             self._publish()
         if now - self._checked >= self._settings.health_interval and len(self.pool.backends) > 1:
-            self._checked = now
+            # Counted from when it was due, so that a late round does not put off the next check too.
+            self._checked = now - (now - self._checked) % self._settings.health_interval
             for backend in self.pool.backends.values():
                 if backend not in self._checks:
                     self._checks[backend] = asyncio.create_task(self._check(backend))
@@ -87,7 +98,7 @@ class ServiceRouter:
         while self.report().changes < count:
             if time.monotonic() > deadline:
                 raise RequestError(503, "not_confirmed", "a worker has not taken the change yet", 1)
-            await asyncio.sleep(ROUND_SECONDS / 4)
+            await asyncio.sleep(_ROUND_SECONDS / 4)
 
     def close(self) -> None:
         for check in self._checks.values():

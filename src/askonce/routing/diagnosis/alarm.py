@@ -20,6 +20,10 @@ _SAME_START = _ZERO + (
 _OTHER_START = _ZERO + "are much alike but differ near their start. `askonce doctor` says where."
 
 
+def shows_reuse(usage: Usage) -> bool:
+    return (usage.cached or 0) > (usage.prompt or 0) * _NEXT_TO_NOTHING
+
+
 class _Streak(msgspec.Struct):
     length: int
     ended: float
@@ -35,7 +39,7 @@ class ZeroReuse:
         if usage.cached is None or usage.prompt is None or usage.prompt < _LONG_PROMPT_TOKENS:
             return
         streak = self._streaks.get(model)
-        if usage.cached > usage.prompt * _NEXT_TO_NOTHING:
+        if shows_reuse(usage):
             self._streaks.pop(model, None)
         elif streak is None:
             if len(self._streaks) < _MOST_MODELS:

@@ -10,6 +10,7 @@ from askonce.core.outcome import Usage
 from askonce.protocols.body import loose
 from askonce.proxy.plan import Plan
 from askonce.proxy.upstream import UpstreamRequest
+from askonce.routing.diagnosis.alarm import shows_reuse
 from askonce.routing.diagnosis.doctor import Doctor, observed
 from askonce.routing.diagnosis.findings import Diagnosis, Reuse
 
@@ -21,6 +22,8 @@ _MOST_WAITING_BYTES = 8_000_000
 # Examining a long prompt costs several times as much as forwarding it, so the doctor does most of its work
 # when somebody asks for the findings. Unasked, it does enough to raise the alarm.
 _SHARE_UNASKED, _SAVED_UNASKED, _LONGEST_ROUND = 0.001, 0.03, 0.002
+_SLOWER_WHILE_REUSED = 10
+"""The alarm is for prompts without reuse, so there is little to look for while most answers report some."""
 _SHARE_ASKED, _SAVED_ASKED = 0.01, 0.25
 _KEEP_PROMPTS_SECONDS = 600
 
@@ -77,11 +80,15 @@ class DiagnosisSampler:
             self._forgot, self._waiting_bytes = now, 0
             self._waiting.clear()
             self._doctor.forget_prompts()
-        self._work(self._unasked, _LONGEST_ROUND)
+        if self._waiting and self._unasked.available() > 0:
+            reused = sum(shows_reuse(sample.usage) for sample in self._waiting)
+            is_well = reused > len(self._waiting) / 2 and not self._alarmed
+            spent = self._work(self._unasked, _LONGEST_ROUND)
+            self._unasked.spend(spent * _SLOWER_WHILE_REUSED if is_well else spent)
 
     def catch_up(self) -> None:
         """Works for longer than usual, because somebody is waiting for the findings."""
-        self._work(self._asked, _SAVED_ASKED)
+        self._asked.spend(self._work(self._asked, _SAVED_ASKED))
 
     def diagnosis(self, reuse: Reuse) -> Diagnosis:
         diagnosis = self._doctor.diagnosis(reuse)
@@ -91,11 +98,12 @@ class DiagnosisSampler:
         self._alarmed = {alarm.model for alarm in diagnosis.alarms}
         return diagnosis
 
-    def _work(self, allowance: _Allowance, longest: float) -> None:
+    def _work(self, allowance: _Allowance, longest: float) -> float:
+        """Returns the CPU time that it took."""
         start, seconds = time.thread_time(), min(longest, allowance.available())
         while self._waiting and time.thread_time() - start < seconds:
             self._examine(self._take_oldest())
-        allowance.spend(time.thread_time() - start)
+        return time.thread_time() - start
 
     def _take_oldest(self) -> SampledRequest:
         sample = self._waiting.popleft()
