@@ -41,7 +41,7 @@ class Profiles:
 
 
 class Domain:
-    """Lookups read it from any thread. Only the learner's thread calls `refit` and `share`."""
+    """Lookups read it from any thread. One thread calls `refit`, and another `share`."""
 
     def __init__(self, name: str, random: Callable[[], float]) -> None:
         self.name = name
@@ -61,7 +61,7 @@ class Domain:
         return bool(self._events or self._tallies)
 
     @property
-    def _needs_refit(self) -> bool:
+    def needs_refit(self) -> bool:
         """Evidence that this process only shows, and never asks, needs no judge."""
         return bool(self._labels) and self.evidence.learned >= max(self._refit_at, 1)
 
@@ -90,7 +90,7 @@ class Domain:
 
     def refit(self, archive: Archive) -> None:
         """Fit the judge again, if enough has been learned since the last time."""
-        if not self._needs_refit:
+        if not self.needs_refit:
             return
         learned, newest = self.evidence.learned, archive.newest(self.name, TUNING.sample)
         # Once the tier serves, the latest answers are all to unfamiliar questions. The trials show the rest.

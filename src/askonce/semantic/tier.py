@@ -51,6 +51,8 @@ class SemanticTier:
         self._domains = Domains(archive, random)
         self._learner = Learner(archive, self.model_judge, settings.mode == "read-only", now)
         self._erasures = 0
+        # A fit takes seconds, in which audits must still be judged and new answers learned.
+        self._fitting = Background(self._refit)
         self._background = Background(self._routine)
         self._background.finish(lambda: None)
 
@@ -130,7 +132,7 @@ class SemanticTier:
             evidence=[standing_of(d.evidence, self.settings) for d in self._domains.all() if d.evidence.kind],
             waiting=background.waiting,
             dropped=background.dropped,
-            failures=background.failures,
+            failures=background.failures + self._fitting.failures,
             judge_calls=judge.calls if judge else 0,
             judge_failures=judge.failures if judge else 0,
         )
@@ -138,12 +140,14 @@ class SemanticTier:
     def catch_up(self) -> None:
         """Wait until every answer so far has been learned and judged."""
         self._background.finish(lambda: None)
+        self._finish_fitting()
         if self.model_judge:
             self.model_judge.catch_up()
 
     def settle(self, timeout: float | None = None) -> None:
         """Catch up, then share all findings and take up those of other processes."""
         self._background.finish(self._settle, timeout)
+        self._finish_fitting(timeout)
 
     def close(self) -> None:
         with suppress(TimeoutError):
@@ -151,6 +155,7 @@ class SemanticTier:
         if self.model_judge:
             self.model_judge.close()
         self._background.close()
+        self._fitting.close()
         self.archive.close()
 
     def _decide(self, lookup: Lookup, probe: Probe, auditable: bool) -> Reason | None:
@@ -158,7 +163,7 @@ class SemanticTier:
         domain.describe(question, question.rules.error_budget or self.settings.error_budget)
         domain.tally("lookups")
         if domain.is_starting:
-            self._background.add(partial(domain.refit, self.archive))
+            self._fitting.add(self._refit)
             return Reason.EVIDENCE
         evidence, near = domain.evidence, self._finder.nearest(probe)
         if outdated := [record.id for record in near if record.id <= evidence.since]:
@@ -185,7 +190,17 @@ class SemanticTier:
 
     def _learn(self, lookup: Lookup, domain: Domain, answer: ModelAnswer | None) -> None:
         self._learner.learn(lookup, domain, answer)
-        domain.refit(self.archive)
+        if domain.needs_refit and not self._fitting.waiting:
+            self._fitting.add(self._refit)
+
+    def _refit(self) -> bool:
+        for domain in self._domains.all():
+            domain.refit(self.archive)
+        return False
+
+    def _finish_fitting(self, timeout: float | None = None) -> None:
+        if any(domain.needs_refit for domain in self._domains.all()):
+            self._fitting.finish(self._refit, timeout)
 
     def _note_report(self, key: str) -> None:
         for record in self.archive.records(self.archive.keyed(key)):
@@ -200,6 +215,4 @@ class SemanticTier:
         if (erasures := self._domains.share()) != self._erasures:
             self._erasures = erasures
             verdict.forget()
-        for domain in self._domains.all():
-            domain.refit(self.archive)
         return self.archive.tidy(self._now())
