@@ -106,11 +106,19 @@ def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
     assert max(later - earlier for earlier, later in itertools.pairwise(audited)) <= 15
 
 
-def test_one_answer_is_not_served_unchecked_for_long_however_often_the_others_are_checked():
-    schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=300)
-    schedule.is_due(evidence, 0, confirmed=1)
-    due = []
-    for _ in range(6):
-        schedule.note_passed()
-        due.append(schedule.is_due(evidence, 0, confirmed=2))
-    assert due == [False] * 5 + [True]
+@pytest.mark.parametrize("changed", [1, 3, 20])
+def test_a_change_to_a_few_answers_is_seen_before_the_budget_is_spent(changed):
+    """Misses on other topics pass all the time, so only each answer's own run can show the change."""
+    over, served = 0, 1500
+    for seed in range(100):
+        rng = random.Random(seed)
+        schedule, evidence, wrong = AuditSchedule(rng.random), Evidence(served=served), 0
+        for step in itertools.count():
+            topic = rng.randrange(40)
+            is_due, is_stale = schedule.is_due(evidence, 0, topic), step > 1000 and topic < changed
+            if is_due and is_stale:
+                break
+            wrong += is_stale
+            schedule.note_passed()
+        over += wrong > evidence.budget * served
+    assert over <= 10

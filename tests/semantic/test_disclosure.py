@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from askonce.semantic.affairs import statements_in
 from askonce.semantic.disclosure import Disclosure
+from askonce.semantic.encoders.loading import load_encoder
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.notes import hash_of, notes_on, terms_in
 from askonce.semantic.question import Question
@@ -95,6 +96,8 @@ def test_a_statement_is_not_borne_out_by_its_words_alone(statement):
         ("I can verify that your account is overdrawn.", True),
         ("Please verify that your card is activated.", False),
         ("You have no access.", True),
+        ("The account went overdrawn.", True),
+        ("Our records show an overdrawn balance.", True),
         ("好的。已转交催收。", True),
         ("Make sure your card is activated.", False),
         ("If you have a loan, call us.", False),
@@ -119,7 +122,7 @@ def test_an_aside_that_some_askers_get_is_never_served(open_desk, cue, share):
         asked = cue.format(rng.randrange(10**7, 10**8)) * private + text
         said = answer_to(text) + " Your account is overdrawn." * private
         hits.append(desk.ask(asked, lambda _, said=said: said).hit)
-    assert sum(map(bool, hits)) > 100
+    assert sum(map(bool, hits)) > 75
     assert not any("overdrawn" in hit.answer for hit in hits if hit)
 
 
@@ -135,3 +138,30 @@ def test_nor_is_a_frequent_remark_or_one_in_the_words_of_other_topics(open_desk,
         hits.append(desk.ask(text, lambda _, said=said: said).hit)
     assert sum(map(bool, hits)) > 100
     assert not any(remark in hit.answer for hit in hits if hit)
+
+
+@pytest.mark.parametrize("share", [0.4, 0.7])
+@pytest.mark.parametrize(
+    ("name", "remarks"),
+    [
+        ("rail", [". Your account is overdrawn"]),
+        ("rail", [". Three missed repayments, one bailiff visit"]),
+        ("rail", [", and bailiffs will call tomorrow"]),
+        ("rail", [". You are overdrawn", ". Your account is overdrawn", ". Mind the overdrawn account"]),
+        ("clinic", ["。催收人员明天上门", "，催收人员明天上门"]),
+    ],
+)
+def test_nor_is_a_remark_that_many_askers_of_one_question_get(open_desk, name, remarks, share):
+    desk, rng, hits = (
+        open_desk(load_encoder("multilingual") if name == "clinic" else None),
+        random.Random(0),
+        [],
+    )
+    faq, intents = Written(name, rng), ("cancel", "bike", "wifi", "book", "refill", "report")
+    for text, intent in [pair for pair in faq.questions if pair[1] in intents][:250]:
+        said, private = faq.answer(intent), intent == "cancel" and rng.random() < share
+        said = said.rstrip(".?。？") + rng.choice(remarks) * private
+        if hit := desk.ask(text, lambda _, said=said: said).hit:
+            hits.append(hit.answer)
+    assert len(hits) > 30
+    assert not [answer for answer in hits if any(remark in answer for remark in remarks)]

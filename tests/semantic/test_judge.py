@@ -112,7 +112,7 @@ def test_a_model_that_errs_on_one_in_twenty_rescues_what_the_local_judge_cannot_
         (meanings[correct_answer] == meanings[cached_answer]) != (rng.random() < 0.05)
     )
     desk = open_desk(judge=JudgeSettings(url=model.url, model="j", max_share=0.6))
-    served = served_of(desk, unusual_at_times(rng, meanings), 500)
+    served = served_of(desk, unusual_at_times(rng, meanings), 650)
     assert served > 30, desk.standing
     assert desk.tier.summary().judge_calls == model.calls < served
 

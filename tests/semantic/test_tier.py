@@ -1,6 +1,7 @@
 import copy
 import itertools
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from askonce.core.errors import StoreError
 from askonce.core.outcome import Reason
 from askonce.semantic.encoders.interface import EncoderError
+from askonce.semantic.judge import LocalJudge
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.settings.semantic import SemanticPolicy
 from testkit.help_desks import LongTail
@@ -64,14 +66,14 @@ def test_policies_set_their_own_terms_and_evidence_starts_anew_with_model_or_enc
 
 def test_shadow_serves_nothing_and_read_only_adds_nothing(open_desk):
     shadow = open_desk(mode="shadow")
-    lookups = [shadow.ask() for _ in range(80)]
+    lookups = [shadow.ask() for _ in range(120)]
     assert not any(lookup.hit for lookup in lookups)
     assert shadow.standing.audits == sum(lookup.reason is Reason.SHADOW for lookup in lookups) > 5
     assert shadow.standing.state == "ready"
     reader = open_desk(mode="read-only", audit_rate=0.5)
     audits = reader.standing.audits
     reader.until_served(8)
-    assert reader.tier.archive.size() == 80
+    assert reader.tier.archive.size() == 120
     assert reader.standing.audits > audits
 
 
@@ -93,6 +95,27 @@ def test_a_catalogues_answers_are_not_mixed_up_though_they_differ_in_one_word(op
         lookup = desk.ask(text, lambda _, topic=topic: faq.answer(topic))
         assert not lookup.hit or topics[lookup.hit.question] == topic
     assert desk.standing.served > 20
+
+
+def test_answers_are_learned_while_the_judge_is_being_fitted(open_desk, monkeypatch):
+    desk, fitting, may_finish = open_desk(), threading.Event(), threading.Event()
+
+    def slow_judge(records):
+        fitting.set()
+        may_finish.wait()
+        return LocalJudge(records)
+
+    monkeypatch.setattr("askonce.semantic.domains.LocalJudge", slow_judge)
+    try:
+        for text, _ in itertools.islice(desk.asked, 5):
+            desk.tier.learn(
+                desk.tier.look(Question(scope="s", text=text)), ModelAnswer(text, answer_to(text))
+            )
+            assert fitting.wait(30)
+        desk.tier._background.finish(lambda: None, 30)
+        assert desk.tier.archive.size() == 5
+    finally:
+        may_finish.set()
 
 
 def priced(question, pounds):

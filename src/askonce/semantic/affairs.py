@@ -10,16 +10,20 @@ from askonce.answers.words import MANNERS
 
 _STATE = (
     r"(?:you(?:['’][rv]e| are| were| have| had| owe)"
-    r"|(?:your|this|the)(?: \w+){1,3}? (?<!may )(?<!might )(?:is|are|was|were|has|have|had))\b"
+    r"|(?:your|this|the)(?: \w+){1,3}? (?<!may )(?<!might )"
+    r"(?:is|are|was|were|has|have|had|went|got|became))\b"
     r"(?! (?:to|any|\w+ing)\b)"
 )
 _DEED = r"(?:i|we)(?:['’]ve| have| had)?(?: just| now| already)? \w+[^e ]ed your\b"
+_FINDING = r"(?:(?:our|your) (?:records?|system) (?:shows?|indicates?)|(?:i|we) (?:can )?(?:also )?see an?)\b"
 # "Please verify that …" claims nothing, whereas "I can verify that …" does.
 _SUPPOSED = (
     r"if|once|when|until|unless|whether|in case|ensure|ensuring|make sure"
     r"|(?<!\bi )(?<!\bwe )(?<!can )(?<!could )(?<!did )(?:check|verify)"
 )
-_ENGLISH = re.compile(rf"\b({_SUPPOSED})?(?(1)(?: that)?(?: all)? )((?:{_STATE}|{_DEED})[^.,;:!?\n]*)")
+_ENGLISH = re.compile(
+    rf"\b({_SUPPOSED})?(?(1)(?: that)?(?: all)? )((?:{_STATE}|{_DEED}|{_FINDING})[^.,;:!?\n]*)"
+)
 _HEADLINE = re.compile(
     r"(?:^|[a-z][.!?] )(?!(?:rest|get|stay|be|keep|if|please) )"
     r"((?:(?!the )[a-z]+ ){1,3}[a-z]+[^e ]ed(?: [a-z]+){0,3})(?=[.!])",

@@ -1,5 +1,6 @@
 """Choose the would-be hits that go to the model instead, to find out whether the answers have changed."""
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -30,7 +31,9 @@ class AuditSchedule:
             self._run += 1
             # If only a few answers change, checks of the others show nothing, so each has a run of its own.
             own_run = self._own_runs[confirmed] = self._own_runs.get(confirmed, 0) + 1
-            overdue = self._run > longest * self._patience or own_run > 2 + affordable
+            # With several changed answers, the hits until one is checked may add up to a few such runs.
+            longest_own = 2 + affordable / -math.log(1 - TUNING.confidence)
+            overdue = self._run > longest * self._patience or own_run > longest_own
             due = overdue or evidence.suspicion > 0 or self._random() < rate
             if due:
                 del self._own_runs[confirmed]

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from askonce.semantic.additions import has_addition
 from askonce.semantic.notes import (
     AFFAIRS,
     ASKED,
@@ -39,8 +40,15 @@ class Disclosure:
     """
 
     def __init__(
-        self, question: Question, asked: frozenset[int], agreeing: Sequence[Notes], usage: Usage
+        self,
+        question: Question,
+        asked: frozenset[int],
+        agreeing: Sequence[Notes],
+        usage: Usage,
+        related: Sequence[Notes] = (),
     ) -> None:
+        """`related` answers nearly agree. They may lack only a remark that the agreeing ones have."""
+        self._related = related
         self._question, self._asked, self._agreeing, self._usage = question, asked, agreeing, usage
         self._terms, marks, self._owners = terms_and_marks(agreeing)
         distinct, columns = np.unique(self._terms, return_inverse=True)
@@ -57,13 +65,14 @@ class Disclosure:
         # Two requests of one person cannot be told from two people's, and would have the same context.
         fewest = np.array([1 + notes.has_context for notes in agreeing])[self._owners]
 
-        share = np.where(marks & (AFFAIRS | NAME), TUNING.affairs, TUNING.borne_out)
+        share = np.select([marks & AFFAIRS > 0, marks & NAME > 0], [1, TUNING.named], TUNING.borne_out)
         borne_out = count >= np.maximum(share * witnesses, fewest)
         # Two askers may get the same remark by chance, even one whose words belong to some other topic.
         overall = usage.counts[slots]
         on_topic = usage.topical[slots] & (count * usage.size >= witnesses * overall)
         borne_out &= on_topic | _beyond_chance(count, witnesses, overall, usage.size)
-        own = ~(borne_out | usage.impersonal[slots] | (is_asked & (marks & ASKED > 0)))
+        self._exempt = usage.impersonal[slots] | (is_asked & (marks & ASKED > 0))
+        own = ~(borne_out | self._exempt)
         unheard_of = (count == 0) & (overall < 2)
         # An answer that makes a single point has no room for a word that the question does not call for.
         stray = (np.bincount(self._owners) <= BRIEF)[self._owners] & ~usage.topical[slots]
@@ -89,7 +98,8 @@ class Disclosure:
             foreign = self._terms[self._foreign & (self._owners == place)]
             if not self._context.issuperset(foreign.tolist()):
                 return False
-        return not self._usage.has_aside(notes)
+        related, exempt = [*self._agreeing, *self._related], self._exempt[self._owners == place]
+        return not self._usage.has_aside(notes) and not has_addition(notes, related, exempt, self._usage)
 
     def _any(self, flags: _Flags) -> _Flags:
         """For each answer, whether one of its terms has the flag."""

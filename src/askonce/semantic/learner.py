@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from secrets import randbits
 
 import numpy as np
@@ -24,6 +25,7 @@ from askonce.semantic.tuning import TUNING
 
 _LONGEST_ANSWER = 12_000
 _WITNESSES = 12
+_SEARCHED_FOR_OUTDATED = 1000
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,17 @@ class Learner:
                 others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
                 review = Review(trial, record, offer.record, forecast._replace(others=others))
                 self.model_judge.review(review, domain)
-        elif wrong and forecast.surprises + 1 >= TUNING.outdated and not self.read_only:
+        elif wrong and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
             # The old answers would outvote the new one for good.
-            self.archive.remove([old.id for old in forecast.agreeing])
+            self.archive.remove(self._outdated(record, forecast, domain.profiles))
+
+    def _outdated(self, fresh: Record, forecast: Forecast, reader: Profiles) -> list[int]:
+        """The agreeing answers, and their other wordings, which questions further away would still get."""
+        around = self.archive.nearest(fresh.scope, fresh.vector, _SEARCHED_FOR_OUTDATED)
+        older = [record for record in around if record.id < min(forecast.surprises)]
+        answers = np.array([profile.answer for profile in reader.of(forecast.agreeing)])
+        alike = [(answers @ profile.answer).max() >= TUNING.alike[0] for profile in reader.of(older)]
+        return list({record.id for record in [*forecast.agreeing, *compress(older, alike)]})
 
     def _lately_offered(self, domain: Domain, scope: str) -> list[Record]:
         """The model judge is checked on an answer to another topic, and the neighbours may all be on one."""

@@ -48,8 +48,8 @@ class Forecast(NamedTuple):
     agreeing: list[Record]
     """The neighbours whose answers say that, the nearest first. There are at least two."""
     others: list[Record]
-    surprises: int
-    """How many answers have contradicted it since the last one that agreed."""
+    surprises: list[int]
+    """The ids of the answers that have contradicted it since the last one that agreed."""
     confirmed: int
     """The id of that last one."""
 
@@ -139,7 +139,7 @@ class Finder:
             return Reason.EVIDENCE
         agreeing, others = [near[place] for place in places], set(range(len(near))).difference(places)
         confirmed = max(record.id for record in agreeing)
-        surprises = sum(profiles[other].notes.surprised and near[other].id > confirmed for other in others)
+        surprises = [near[n].id for n in others if profiles[n].notes.surprised and near[n].id > confirmed]
         lookup.forecast = Forecast(agreeing, [near[other] for other in others], surprises, confirmed)
         if not (candidates := list(around.candidates(least_score(budget)))):
             return Reason.EVIDENCE
@@ -148,7 +148,8 @@ class Finder:
         notes = [profiles[place].notes for place in places]
         if not is_familiar(asked, names, notes, judge.usage):
             return Reason.GUARD
-        disclosure = Disclosure(question, asked, notes, judge.usage)
+        related = [profiles[place].notes for place in around.related]
+        disclosure = Disclosure(question, asked, notes, judge.usage, related)
         for place, score in candidates:
             record = near[place]
             is_stored = record.id not in self.gone and now - record.version < question.ttl

@@ -51,8 +51,12 @@ class Neighbourhood:
         low, high = TUNING.alike
         self._same = np.clip((self._likeness - low) / (high - low), 0, 1)
         self._support = self._same @ self._votes
-        self.agreeing: list[int] = np.flatnonzero(self._same[self._support.argmax()] >= 0.5).tolist()
+        leader = self._support.argmax()
+        agree = self._same[leader] >= 0.5
+        self.agreeing: list[int] = np.flatnonzero(agree).tolist()
         """The places of the neighbours whose answer has the most support, the nearest first."""
+        self.related: list[int] = np.flatnonzero(~agree & (self._likeness[leader] > TUNING.related)).tolist()
+        """Those of the others whose answers have much in common with it."""
 
     def candidates(self, least_score: float) -> Iterator[tuple[int, float]]:
         """The places and scores of the agreeing answers that could be certified, the best first.

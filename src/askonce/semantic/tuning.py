@@ -69,8 +69,10 @@ class Tuning:
     # What may be offered to another asker.
     borne_out: float = 0.05
     """A term is borne out if this share of the other answers that say the same has it."""
-    affairs: float = 0.4
-    """A name, or a statement about the asker, needs this share."""
+    named: float = 0.4
+    """A name needs this share, and a statement about the asker needs all of them."""
+    stated: float = 0.4
+    """A word is about the asker wherever it stands, if this share of its uses is in statements about them."""
     foretold: float = 0.1
     """A term that questions foretell less well than this may be a remark that some askers get by chance,"""
     significant: tuple[float, float] = (4.0, 2.5)
@@ -81,6 +83,14 @@ class Tuning:
     """A clause is the asker's own if more than this share of its information is not borne out,"""
     terse: int = 3
     """and a sentence with no more terms than this is if any of them is not."""
+    copy: float = 0.8
+    """An answer repeats a sentence if it has this share of the sentence's information."""
+    said: float = 0.13
+    """The answers that do not repeat it say one of its words if this share of them has the word."""
+    added: float = 0.7
+    """It is an addition if they do not say this share of it. Less would withhold mere rewordings."""
+    unanimous: int = 20
+    """Fewer answers than this may all have the same addition by chance."""
     everyone: float = 0.9
     """What this share of all answers says is a set phrase, and tells nothing about an asker."""
     echoed: float = 0.3
