@@ -23,7 +23,7 @@ CONTAINERS = (*MAPPINGS, list, set, deque, bytearray)
 
 Reader = Callable[[], object]
 
-_MOST_ITEMS_BY_IDENTITY = 64
+_MOST_TEXTS_WATCHED = 64
 
 
 class Attribute(Struct, frozen=True):
@@ -59,6 +59,8 @@ class Watch:
         self._copies: list[Collection[Any]] = []
         self._views: list[Iterable[object]] = []
         self._items: list[object] = []
+        self._mappings: list[Iterable[object]] = []
+        self._keys: list[object] = []
         self._checks: list[Callable[[], object]] = []
 
     def _add(self, name: str, expression: str, *operands: object) -> None:
@@ -93,15 +95,17 @@ class Watch:
         self._container_names.append(name)
         self._containers.append(live)
         self._copies.append(copy)
-        # Equality takes 1 for True and ignores the order of a dictionary. It is also some ten times quicker
-        # than a test of identity, so only small containers, as settings are, get both.
-        if copy and len(self._items) + len(copy) <= _MOST_ITEMS_BY_IDENTITY:
-            if isinstance(live, MAPPINGS):
-                self._views += [live, live.values()]
-                self._items += [*copy, *copy.values()]
-            elif isinstance(live, list | deque):
-                self._views.append(live)
-                self._items += copy
+        # Equality is some ten times quicker than a test of identity, but it takes 1 for True and ignores the
+        # order of a dictionary. So it is trusted only with texts, and a dictionary's keys are listed.
+        is_mapping = isinstance(live, MAPPINGS)
+        for view in (live, live.values()) if is_mapping else () if type(copy) is bytearray else (live,):
+            items = list(view)
+            if not set(map(type, items)) <= {str}:
+                self._views.append(view)
+                self._items += items
+            elif is_mapping and view is live and len(items) > 1:
+                self._mappings.append(live)
+                self._keys += items
         return copy
 
     def has_changed(self) -> bool:
@@ -120,6 +124,8 @@ class Watch:
         conditions = [condition for _, condition in self._named]
         if self._containers:
             conditions.append(Condition("{} == {}", (self._containers, self._copies)))
+        if self._keys:
+            conditions.append(Condition("[*{}(*{})] == {}", (chain, tuple(self._mappings), self._keys)))
         if self._items:
             operands = is_not, chain, tuple(self._views), self._items
             conditions.append(Condition("not any(map({}, {}(*{}), {}))", operands))
@@ -217,7 +223,7 @@ def _watch_texts(read: Reader, live: object) -> Watch:
     watch = Watch()
     if type(live) is str and live:
         watch.result("", read)
-    elif type(live) is dict and len(live) <= _MOST_ITEMS_BY_IDENTITY:
+    elif type(live) is dict and len(live) <= _MOST_TEXTS_WATCHED:
         for key, item in list(live.items()):
             if type(item) is str and item:
                 watch.result("", partial(live.get, key, item))
