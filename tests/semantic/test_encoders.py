@@ -23,6 +23,14 @@ def english():
     return load_encoder("english")
 
 
+def test_the_runtime_keeps_no_telemetry(tmp_path):
+    program = "from askonce.semantic.encoders.session import onnxruntime; onnxruntime.SessionOptions()"
+    # The runtime also keeps quiet where it finds the variables of a CI service.
+    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "SYSTEMROOT") if name in os.environ}
+    subprocess.run([sys.executable, "-c", program], env=kept | {"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_rows_are_unit_vectors_that_do_not_depend_on_their_batch(english):
     vectors = english.encode([*QUESTIONS, "", "word " * 5000, "\ud800"])
     assert vectors.dtype == np.float32

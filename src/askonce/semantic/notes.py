@@ -7,7 +7,6 @@ from zlib import crc32
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from askonce.answers.claims import Claims, claims_of
@@ -137,11 +136,7 @@ def notes_on(question: str, answer: str, beside: str = "", context: str = "") ->
 
 def notes_of(record: Record) -> Notes:
     """Records of the first release have no notes, so theirs are made from their texts."""
-    if not record.notes:
-        return notes_on(record.question, record.answer)
-    notes = _unpack(record.notes)
-    # Where the sentences are not known, each clause counts as one, which withholds more.
-    return notes if notes.opens else replace(notes, opens=b"\1" * (len(notes.lengths) // 2))
+    return _unpack(record.notes) if record.notes else notes_on(record.question, record.answer)
 
 
 def _terms(claims: Claims) -> set[int]:
