@@ -23,8 +23,8 @@ def loosest_ever_certified(rates, seed, trials=1500, budget=0.01):
     for number in range(trials):
         band = rng.randrange(BANDS)
         wrong = rng.random() < rates[band]
-        if (wrong or number == trials - 1) and (found := bound.certified([counts], budget)):
-            loosest = max(loosest, found[0])
+        if wrong or number == trials - 1:
+            loosest = max(loosest, bound.certified([counts], budget))
         counts[band][wrong] += 1
     return loosest
 
@@ -46,7 +46,7 @@ def test_only_the_cuts_within_the_budget_are_certified():
 
 @pytest.mark.parametrize(("budget", "loosest"), [(0.01, 2), (0.05, 3)])
 def test_the_last_cut_needs_a_budget_with_room_for_errors_that_the_judge_misses(budget, loosest):
-    assert bound.certified([[[1000, 0]] * 4], budget)[0] == loosest
+    assert bound.certified([[[1000, 0]] * 4], budget) == loosest
 
 
 def test_the_limit_tightens_with_evidence_and_the_wait_is_foretold():

@@ -21,6 +21,8 @@ class AuditSchedule:
         self._run = 0
         self._own_runs: FIFOCache[int, int] = FIFOCache(_RUNS_KEPT)
         self._patience = 0.0
+        self._since_audit = 0
+        self._gap = 1.0
 
     def is_due(self, evidence: Evidence, rate: float, confirmed: int) -> bool:
         """Call once for each would-be hit. `confirmed` is the latest record that agrees with its answer."""
@@ -34,8 +36,11 @@ class AuditSchedule:
             # With several changed answers, the hits until one is checked may add up to a few such runs.
             longest_own = 2 + affordable / -math.log(1 - TUNING.confidence)
             overdue = self._run > longest * self._patience or own_run > longest_own
-            due = overdue or evidence.suspicion > 0 or self._random() < rate
+            # Audits for any reason count toward the rate. The half rounds the gap to the nearest hit.
+            self._since_audit += 1
+            due = overdue or evidence.suspicion > 0 or (self._since_audit + 0.5) * rate >= self._gap
             if due:
+                self._since_audit, self._gap = 0, 0.5 + self._random()
                 del self._own_runs[confirmed]
                 self._restart()
         return due

@@ -5,8 +5,8 @@ A trial is an offer whose score was fixed before the model's answer came. Nothin
 For each cut, the trials at or above it feed a likelihood ratio between "wrong far less often than the budget"
 and "wrong as often as the budget". While the true rate is at or above the budget, that ratio is a
 supermartingale, so by Ville's inequality the chance that it ever reaches 1/c is at most c, however often it
-is looked at. The cuts share the allowed chance by the fallback procedure, so the confidence holds for all
-of them together.
+is looked at. An average of such ratios has the same property. So the cuts are tested together, by the closed
+testing procedure, and the confidence holds for all of them at once.
 """
 
 import math
@@ -31,49 +31,55 @@ def band_of(score: float) -> int:
     return sum(score < cut for cut in TUNING.cuts)
 
 
-def certified(periods: list[Counts], budget: float, held: int = -1) -> tuple[int, float] | None:
-    """The loosest cut whose error rate is shown to be within the budget, and the chance spent on it.
+def certified(periods: list[Counts], budget: float, held: int = -1) -> int:
+    """The loosest cut whose error rate is shown to be within the budget, or -1.
 
     `held` is the cut that was certified before. The confidence covers the first time that the ratio is high
     enough, so a certificate stands until the trials no longer favour it at all.
     """
-    found, chance = None, 0.0
-    for band, share in enumerate(TUNING.chances[: band_of(least_score(budget)) + 1]):
-        chance += share * (1 - TUNING.confidence)
-        ratio = _ratio(periods, band, budget, budget)
-        if ratio * chance >= 1 or (band <= held and ratio >= 1 and chance):
-            found = band, chance
-        else:
-            chance = 0.0
+    if held < 0 and _joint_ratio(periods, budget) < _enough():
+        return -1
+    ratios = [_ratio(periods, band, budget, budget) for band in range(band_of(least_score(budget)) + 1)]
+    found = -1
+    for band, ratio in enumerate(ratios):
+        # A cut without a weight of its own is tested only once all stricter ones have passed.
+        shown = (ratio if band < len(TUNING.weights) else min(ratios[: band + 1])) >= _enough()
+        if shown or (band <= held and ratio >= 1):
+            found = band
     return found
 
 
-def upper_limit(periods: list[Counts], band: int, chance: float, budget: float) -> float:
-    """The lowest error rate that the same test rules out for a certified cut."""
-    low, high = budget * max(TUNING.hopes), budget
+def upper_limit(periods: list[Counts], band: int, budget: float) -> float:
+    """The lowest error rate that is ruled out for a certified cut, with only that cut's share of the chance."""
+    enough = _enough() / TUNING.weights[: band + 1][-1]
+    low, high = budget * TUNING.hope, budget
     for _ in range(12):
         middle = (low + high) / 2
-        low, high = (low, middle) if _ratio(periods, band, middle, budget) * chance >= 1 else (middle, high)
+        low, high = (low, middle) if _ratio(periods, band, middle, budget) >= enough else (middle, high)
     return high
 
 
 def trials_needed(periods: list[Counts], budget: float) -> int:
     """About how many more right trials would certify a first cut."""
-    band = TUNING.chances.index(max(TUNING.chances))
-    ratio = _ratio(periods, band, budget, budget) * TUNING.chances[band] * (1 - TUNING.confidence)
-    gain = math.log((1 - budget * sum(TUNING.hopes) / len(TUNING.hopes)) / (1 - budget))
-    return max(math.ceil(-math.log(max(ratio, 1e-300)) / gain), 0)
+    lacking = math.log(_enough() / max(_joint_ratio(periods, budget), 1e-300))
+    return max(math.ceil(lacking / math.log((1 - budget * TUNING.hope) / (1 - budget))), 0)
+
+
+def _enough() -> float:
+    return 1 / (1 - TUNING.confidence)
+
+
+def _joint_ratio(periods: list[Counts], budget: float) -> float:
+    return sum(weight * _ratio(periods, band, budget, budget) for band, weight in enumerate(TUNING.weights))
 
 
 def _ratio(periods: list[Counts], band: int, rate: float, budget: float) -> float:
-    """The evidence against `rate`, averaged over the hopes and over the period in which counting starts."""
-    total, right, wrong = 0.0, 0, 0
+    """The evidence against `rate`, averaged over the period in which counting starts."""
+    total, right, wrong, hoped = 0.0, 0, 0, TUNING.hope * budget
     for start in reversed(range(len(periods))):
         right += sum(counts[0] for counts in periods[start][: band + 1])
         wrong += sum(counts[1] for counts in periods[start][: band + 1])
         weight = TUNING.later_periods / (start * (start + 1)) if start else 1 - TUNING.later_periods
-        for hope in TUNING.hopes:
-            hoped = hope * budget
-            log_ratio = right * math.log((1 - hoped) / (1 - rate)) + wrong * math.log(hoped / rate)
-            total += weight * math.exp(min(log_ratio, 100)) / len(TUNING.hopes)
+        log_ratio = right * math.log((1 - hoped) / (1 - rate)) + wrong * math.log(hoped / rate)
+        total += weight * math.exp(min(log_ratio, 100))
     return total

@@ -77,8 +77,7 @@ class Evidence(Struct):
 
     @property
     def error_bound(self) -> float | None:
-        found = bound.certified(self.periods, self.budget, self.band)
-        return None if found is None else bound.upper_limit(self.periods, *found, self.budget)
+        return None if self.band < 0 else bound.upper_limit(self.periods, self.band, self.budget)
 
     def add(self, event: Trial | Ruling) -> None:
         if isinstance(event, Trial):
@@ -88,9 +87,8 @@ class Evidence(Struct):
         self.certify()
 
     def certify(self) -> None:
-        found = bound.certified(self.periods, self.budget, self.band)
-        self.band = -1 if found is None else found[0]
-        self.watched = self.watched if found is None else self.band
+        self.band = bound.certified(self.periods, self.budget, self.band)
+        self.watched = self.watched if self.band < 0 else self.band
 
     def _count(self, trial: Trial) -> None:
         if trial.offered <= self.since:

@@ -107,13 +107,13 @@ class Tuning:
     """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
     loose_budget: float = 0.03
     """so the last cut is used only from this budget on, which has room for them."""
-    chances: tuple[float, ...] = (0.35, 0.65, 0.0, 0.0)
-    """Each cut's share of the chance of a false certificate. A certified cut passes its share on."""
-    hopes: tuple[float, ...] = (0.08, 0.4)
-    """The error rates, as shares of the budget, that the test is quickest to certify."""
+    weights: tuple[float, ...] = (0.25, 0.75)
+    """The first cuts' weights in the joint test. The second has more trials, so it mostly passes first."""
+    hope: float = 0.28
+    """The error rate, as a share of the budget, that the test is quickest to certify."""
     first_period: int = 125
     """After this many trials, and each doubling, a second count starts, so a bad past can be outlived."""
-    later_periods: float = 0.15
+    later_periods: float = 0.1
     """The share of the chance of a false certificate that is kept for those later counts."""
 
     # Noticing a change.
