@@ -40,13 +40,13 @@ def test_traffic_well_within_the_budget_is_certified():
 
 
 def test_only_the_cuts_within_the_budget_are_certified():
-    loosest = Counter(loosest_ever_certified([0, 0, 0.06], seed, 3000) for seed in range(100))
-    assert loosest[1] >= 90
+    loosest = Counter(loosest_ever_certified([0, 0, 0, 0.08], seed, 3000) for seed in range(100))
+    assert loosest[2] >= 90
 
 
-@pytest.mark.parametrize(("budget", "loosest"), [(0.01, 2), (0.05, 3)])
+@pytest.mark.parametrize(("budget", "loosest"), [(0.01, 3), (0.05, 4)])
 def test_the_last_cut_needs_a_budget_with_room_for_errors_that_the_judge_misses(budget, loosest):
-    assert bound.certified([[[1000, 0]] * 4], budget) == loosest
+    assert bound.certified([[[1000, 0]] * 5], budget) == loosest
 
 
 def test_the_limit_tightens_with_evidence_and_the_wait_is_foretold():
@@ -104,6 +104,13 @@ def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
     shares = Counter(number % period for number in audited).values()
     assert max(shares) < 1.25 * len(audited) / period
     assert max(later - earlier for earlier, later in itertools.pairwise(audited)) <= 15
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.5, 1])
+def test_the_audits_come_to_the_rate_that_is_set(rate):
+    schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=10**6)
+    audits = sum(schedule.is_due(evidence, rate, number) for number in range(10_000))
+    assert audits == pytest.approx(10_000 * rate, rel=0.05)
 
 
 @pytest.mark.parametrize("changed", [1, 3, 20])

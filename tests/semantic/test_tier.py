@@ -97,6 +97,21 @@ def test_a_catalogues_answers_are_not_mixed_up_though_they_differ_in_one_word(op
     assert desk.standing.served > 20
 
 
+def test_a_look_alike_that_was_asked_once_costs_no_hits_and_its_rewordings_get_none(open_desk):
+    desk = open_desk()
+    desk.until_served(5)
+    question = "Which seats are {}open to children{}"
+    for ending in "?", " please?", ", thanks", "? Thank you":
+        desk.ask(question.format("", ending), lambda _: "See page 4471 of the family guide.")
+    desk.ask(question.format("not ", "?"), lambda _: "Ask at counter 9.")
+
+    def offer(text):
+        return desk.tier.look(Question(scope="s", text=text)).offer
+
+    assert "4471" in offer("What seats are open to children?").record.answer
+    assert offer("What seats aren't open to children?") is None
+
+
 def test_answers_are_learned_while_the_judge_is_being_fitted(open_desk, monkeypatch):
     desk, fitting, may_finish = open_desk(), threading.Event(), threading.Event()
 

@@ -15,7 +15,7 @@ from askonce.semantic.neighbours import Profile, profiles_of
 from askonce.semantic.question import Question
 from askonce.semantic.tuning import TUNING
 
-_PREFIX = "certified:"
+_PREFIX = "trials:"
 """The first release kept evidence of another kind under the domain's bare name."""
 _PROFILES_KEPT = 10_000
 _SWAP_ATTEMPTS = 5

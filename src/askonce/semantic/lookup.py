@@ -135,6 +135,8 @@ class Finder:
         (asked, names), profiles = terms_and_names_in(question.text), reader.of(near)
         vector = judge.similarity.vectors(asked_in([question.text], [probe.vector]))[0]
         around = Neighbourhood(vector, profiles, judge)
+        if not probe.frame:
+            around = _without_look_alike(around, question.text, near, judge.usage)
         if len(places := around.agreeing) < 2:
             return Reason.EVIDENCE
         agreeing, others = [near[place] for place in places], set(range(len(near))).difference(places)
@@ -166,6 +168,18 @@ class Finder:
         return bool(
             self.cross_encoder and self.cross_encoder.score([(question, agreeing[0].question)])[0] < 0.5
         )
+
+
+def _without_look_alike(
+    around: Neighbourhood, question: str, near: list[Record], usage: Usage
+) -> Neighbourhood:
+    """A look-alike that the guards tell from this question and from its group says nothing about either."""
+    rival = around.lone_rival
+    if rival is None or not objection(question, [near[rival].question], usage.is_idle):
+        return around
+    rest = around.without(rival)
+    group = [near[place].question for place in rest.agreeing]
+    return rest if len(group) > 1 and objection(near[rival].question, group, usage.is_idle) else around
 
 
 def _signature(frame: bytes) -> FrameSignature:

@@ -1,6 +1,7 @@
 """Foretell a question's answer from the answers to the nearest stored questions. All of this is pure."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,6 @@ class Neighbourhood:
         kernel = np.exp(-distances_among(questions, _cosines(questions)))
         self._closeness = kernel[-1, :-1]
         self._inverse = np.linalg.inv(kernel[:-1, :-1] + TUNING.noise * np.eye(len(profiles)))
-        self._votes = self._inverse @ kernel[-1, :-1]
 
         self._cosines = _cosines(self._answers)
         # Freely worded answers are less alike than scripted ones, so each is measured by its best matches.
@@ -50,6 +50,25 @@ class Neighbourhood:
         np.fill_diagonal(self._likeness, 1)
         low, high = TUNING.alike
         self._same = np.clip((self._likeness - low) / (high - low), 0, 1)
+        self._surprised = [profile.notes.surprised for profile in profiles]
+        self._vote()
+
+    @property
+    def lone_rival(self) -> int | None:
+        """The place of a weighty neighbour whose answer no other has, unless that answer was a surprise."""
+        votes = self._votes * ((self._same >= 0.5).sum(1) == 1)
+        place = int(votes.argmax())
+        return place if votes[place] > TUNING.look_alike and not self._surprised[place] else None
+
+    def without(self, place: int) -> "Neighbourhood":
+        """The same neighbours in the same places, of which this one has no vote."""
+        other, row = copy(self), self._inverse[place]
+        other._inverse = self._inverse - np.outer(row, row) / row[place]
+        other._vote()
+        return other
+
+    def _vote(self) -> None:
+        self._votes = self._inverse @ self._closeness
         self._support = self._same @ self._votes
         leader = self._support.argmax()
         agree = self._same[leader] >= 0.5

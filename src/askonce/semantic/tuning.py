@@ -52,6 +52,8 @@ class Tuning:
     """Enough to hold the rivals of a topic. The cost of a lookup grows with the square."""
     noise: float = 0.1
     """Allows for the same question getting different answers."""
+    look_alike: float = 0.1
+    """A lone rival with this much of the vote is shown to the guards. A weaker one is not worth their time."""
     strictness: tuple[float, float] = (2.0, 5.0)
     """How hard a score falls if the offer's question calls for another answer, with one scope and with many.
     A small scope often has only one of two closely related topics, so no rival's vote gives warning."""
@@ -103,12 +105,12 @@ class Tuning:
     # The bound.
     confidence: float = 0.9
     """Higher confidence takes more trials before the first hit: 95% takes a third more."""
-    cuts: tuple[float, ...] = (0.72, 0.61, 0.55, 0.45)
+    cuts: tuple[float, ...] = (0.72, 0.66, 0.61, 0.55, 0.45)
     """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
     loose_budget: float = 0.03
     """so the last cut is used only from this budget on, which has room for them."""
-    weights: tuple[float, ...] = (0.25, 0.75)
-    """The first cuts' weights in the joint test. The second has more trials, so it mostly passes first."""
+    weights: tuple[float, ...] = (0.15, 0.35, 0.5)
+    """The first cuts' weights in the joint test. A looser one has more trials, so it often passes first."""
     hope: float = 0.28
     """The error rate, as a share of the budget, that the test is quickest to certify."""
     first_period: int = 125
