@@ -35,6 +35,12 @@ def test_traffic_over_the_budget_is_seldom_certified_however_often_it_is_looked_
     assert opened <= most * 400
 
 
+def test_a_sound_strict_cut_lends_no_confidence_to_the_looser_ones():
+    """Each of the looser cuts is just over the budget."""
+    rates = [0, 0.0202, 0.0101, 0.0101]
+    assert sum(loosest_ever_certified(rates, seed, 4000) > 0 for seed in range(300)) <= 30
+
+
 def test_traffic_well_within_the_budget_is_certified():
     assert sum(loosest_ever_certified([0.001] * BANDS, seed) >= 0 for seed in range(100)) >= 95
 

@@ -108,7 +108,9 @@ def test_a_look_alike_that_was_asked_once_costs_no_hits_and_its_rewordings_get_n
     def offer(text):
         return desk.tier.look(Question(scope="s", text=text)).offer
 
-    assert "4471" in offer("What seats are open to children?").record.answer
+    reworded = offer("Which seats are open to kids?")
+    assert "4471" in reworded.record.answer
+    assert reworded.band == 0
     assert offer("What seats aren't open to children?") is None
 
 

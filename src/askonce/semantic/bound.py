@@ -10,6 +10,8 @@ testing procedure, and the confidence holds for all of them at once.
 """
 
 import math
+from itertools import compress, count
+from statistics import fmean
 
 from askonce.semantic.tuning import TUNING
 
@@ -37,21 +39,19 @@ def certified(periods: list[Counts], budget: float, held: int = -1) -> int:
     `held` is the cut that was certified before. The confidence covers the first time that the ratio is high
     enough, so a certificate stands until the trials no longer favour it at all.
     """
-    if held < 0 and _joint_ratio(periods, budget) < _enough():
-        return -1
-    ratios = [_ratio(periods, band, budget, budget) for band in range(band_of(least_score(budget)) + 1)]
-    found = -1
-    for band, ratio in enumerate(ratios):
-        # A cut without a weight of its own is tested only once all stricter ones have passed.
-        shown = (ratio if band < len(TUNING.weights) else min(ratios[: band + 1])) >= _enough()
-        if shown or (band <= held and ratio >= 1):
-            found = band
-    return found
+    ratios, weights = _ratios(periods, budget), TUNING.weights
+    surplus = [weight * (ratio - _enough()) for ratio, weight in zip(ratios, weights, strict=False)]
+    # A cut must pass in an average with any others, and the worst company is all of those that fall short.
+    shortfall = -sum(min(one, 0) for band, one in enumerate(surplus) if band != held)
+    passing = [
+        surplus[band] >= shortfall or (band <= held and ratio >= 1) for band, ratio in enumerate(ratios)
+    ]
+    return max(compress(count(), passing), default=-1)
 
 
 def upper_limit(periods: list[Counts], band: int, budget: float) -> float:
-    """The lowest error rate that is ruled out for a certified cut, with only that cut's share of the chance."""
-    enough = _enough() / TUNING.weights[: band + 1][-1]
+    """The lowest error rate that is ruled out for a certified cut, with that cut's share of the chance."""
+    enough = _enough() * sum(TUNING.weights) / TUNING.weights[band]
     low, high = budget * TUNING.hope, budget
     for _ in range(12):
         middle = (low + high) / 2
@@ -61,16 +61,17 @@ def upper_limit(periods: list[Counts], band: int, budget: float) -> float:
 
 def trials_needed(periods: list[Counts], budget: float) -> int:
     """About how many more right trials would certify a first cut."""
-    lacking = math.log(_enough() / max(_joint_ratio(periods, budget), 1e-300))
-    return max(math.ceil(lacking / math.log((1 - budget * TUNING.hope) / (1 - budget))), 0)
+    ratios = _ratios(periods, budget)
+    lacking = math.log(_enough() / max(fmean(ratios, TUNING.weights[: len(ratios)]), 1e-300))
+    return max(math.ceil(lacking / math.log((1 - budget * TUNING.hope) / (1 - budget))), 1)
 
 
 def _enough() -> float:
     return 1 / (1 - TUNING.confidence)
 
 
-def _joint_ratio(periods: list[Counts], budget: float) -> float:
-    return sum(weight * _ratio(periods, band, budget, budget) for band, weight in enumerate(TUNING.weights))
+def _ratios(periods: list[Counts], budget: float) -> list[float]:
+    return [_ratio(periods, band, budget, budget) for band in range(band_of(least_score(budget)) + 1)]
 
 
 def _ratio(periods: list[Counts], band: int, rate: float, budget: float) -> float:

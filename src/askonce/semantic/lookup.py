@@ -26,7 +26,6 @@ from askonce.semantic.notes import terms_and_names_in
 from askonce.semantic.question import Question
 from askonce.semantic.similarity import asked_in
 from askonce.semantic.specifics import asks_the_same, is_familiar
-from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
 
 _FRAMES_COMPARED = 4
@@ -75,6 +74,9 @@ class Lookup:
     audit: bool = False
     """The offer is certified, and the model is asked all the same."""
 
+    withheld: bool = False
+    """There would be an offer, but none of the agreeing answers may be shown to this asker."""
+
     @property
     def hit(self) -> Record | None:
         return self.offer.record if self.offer and self.reason is None else None
@@ -110,13 +112,11 @@ class Finder:
         scope = digest_of(domain, question.scope, question.text)
         return Probe(scope, domain, quantize(signature.vector), msgspec.msgpack.encode(signature))
 
-    def nearest(self, probe: Probe) -> list[Record]:
+    def nearest(self, probe: Probe, count: int) -> list[Record]:
         if not probe.frame:
-            near = self.archive.nearest(probe.scope, probe.vector, TUNING.neighbours)
-            if probe.older_scope and (
-                older := self.archive.nearest(probe.older_scope, probe.vector, TUNING.neighbours)
-            ):
-                near = sorted(near + older, key=lambda record: -_cosine(probe, record))[: TUNING.neighbours]
+            near = self.archive.nearest(probe.scope, probe.vector, count)
+            if probe.older_scope and (older := self.archive.nearest(probe.older_scope, probe.vector, count)):
+                near = sorted(near + older, key=lambda record: -_cosine(probe, record))[:count]
             return near
         asked = _signature(probe.frame)
         near = self.archive.nearest(probe.scope, probe.vector, _FRAMES_COMPARED)
@@ -159,6 +159,7 @@ class Finder:
             if may_show and asks_the_same(asked, profiles[place].notes, judge):
                 lookup.offer = Offer(record, band_of(score))
                 return None
+        lookup.withheld = True
         return Reason.GUARD
 
     def _objects(self, question: str, agreeing: list[Record], usage: Usage) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from askonce.core.outcome import Reason
 from askonce.semantic.archive.archive import Archive
+from askonce.semantic.archive.records import Record
 from askonce.semantic.background import Background
 from askonce.semantic.domains import Domain, Domains
 from askonce.semantic.encoders.interface import Encoder, EncoderError
@@ -23,6 +24,7 @@ from askonce.semantic.lookup import Finder, Lookup, Probe
 from askonce.semantic.model_judge import ModelJudge
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.semantic.summary import Pair, TierSummary, pairs_of, standing_of
+from askonce.semantic.tuning import TUNING
 from askonce.settings.semantic import SemanticSettings
 
 _MOST_UNJUDGED_AUDITS = 64
@@ -165,12 +167,12 @@ class SemanticTier:
         if domain.is_starting:
             self._fitting.add(self._refit)
             return Reason.EVIDENCE
-        evidence, near = domain.evidence, self._finder.nearest(probe)
-        if outdated := [record.id for record in near if record.id <= evidence.since]:
-            near = [record for record in near if record.id > evidence.since]
-            if not self._learner.read_only:
-                self._background.add(partial(self.archive.remove, outdated))
-        obstacle = self._finder.fill_in(lookup, near, domain.profiles, evidence.budget, self._now())
+        evidence = domain.evidence
+        for count in TUNING.neighbours, TUNING.wider:
+            near = self._still_counting(self._finder.nearest(probe, count), evidence.since)
+            obstacle = self._finder.fill_in(lookup, near, domain.profiles, evidence.budget, self._now())
+            if not lookup.withheld or len(near) < count:
+                break
         if obstacle or not self._is_certified(lookup, domain):
             return Reason.OVER_BUDGET if evidence.state == "stopped" else obstacle or Reason.EVIDENCE
         if self.settings.mode == "shadow":
@@ -180,6 +182,12 @@ class SemanticTier:
         rate, confirmed = self.settings.audit_rate, lookup.forecast.confirmed
         lookup.audit = auditable and domain.audits.is_due(evidence, rate, confirmed)
         return Reason.AUDIT if lookup.audit else None
+
+    def _still_counting(self, near: list[Record], since: int) -> list[Record]:
+        """Without the records from before the last stop, which are removed as they turn up."""
+        if (outdated := [record.id for record in near if record.id <= since]) and not self._learner.read_only:
+            self._background.add(partial(self.archive.remove, outdated))
+        return [record for record in near if record.id > since]
 
     def _is_certified(self, lookup: Lookup, domain: Domain) -> bool:
         assert lookup.offer is not None

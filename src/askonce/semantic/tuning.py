@@ -50,6 +50,8 @@ class Tuning:
     # Foretelling the answer from the nearest questions.
     neighbours: int = 40
     """Enough to hold the rivals of a topic. The cost of a lookup grows with the square."""
+    wider: int = 80
+    """This many are asked if all the answers of those must be withheld. Most freely worded answers must."""
     noise: float = 0.1
     """Allows for the same question getting different answers."""
     look_alike: float = 0.1
@@ -109,8 +111,8 @@ class Tuning:
     """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
     loose_budget: float = 0.03
     """so the last cut is used only from this budget on, which has room for them."""
-    weights: tuple[float, ...] = (0.15, 0.35, 0.5)
-    """The first cuts' weights in the joint test. A looser one has more trials, so it often passes first."""
+    weights: tuple[float, ...] = (0.15, 0.3, 0.4, 0.15, 0.1)
+    """Each cut's weight in the joint test. A looser one has more trials, but is more often over the budget."""
     hope: float = 0.28
     """The error rate, as a share of the budget, that the test is quickest to certify."""
     first_period: int = 125
