@@ -140,6 +140,34 @@ def test_nor_is_a_frequent_remark_or_one_in_the_words_of_other_topics(open_desk,
     assert not any(remark in hit.answer for hit in hits if hit)
 
 
+def freely_worded(count, words, ending):
+    """Each answer has another half of the same words, so that every word is borne out."""
+    pool = """freeze thaw lock wallet refund purchase withdrawal transfer merchant terminal chip stripe
+        branch teller limit token plastic sleeve courier parcel badge voucher coupon ledger"""
+    rng = random.Random(ending)
+    drawn = [" ".join(rng.sample(pool.split()[: 2 * words], words)) for _ in range(count)]
+    return [notes_on(ASKED, f"Just {some}. {ending}") for some in drawn]
+
+
+def test_a_frequent_clause_is_not_borne_out_by_the_sentence_that_it_ends():
+    plain = freely_worded(10, 12, "Lenders price mortgages.")
+    private = freely_worded(20, 12, "Lenders price mortgages, given last winter's unpaid casino invoices.")
+    assert allowed(plain[0], plain[1:] + private)
+    assert not allowed(private[0], plain + private[1:])
+
+
+@pytest.mark.parametrize(
+    "remark", ["By the way, your account is overdrawn.", "Sorry about the family's bereavement."]
+)
+def test_a_few_freely_worded_answers_may_all_have_a_remark_by_chance(remark):
+    closing = (
+        "Please let us know if you need any further help, and feel free to contact our support team anytime."
+    )
+    plain, private = freely_worded(12, 3, closing), freely_worded(12, 3, f"{closing} {remark}")
+    assert allowed(plain[0], plain[1:])
+    assert not allowed(private[0], private[1:])
+
+
 @pytest.mark.parametrize("share", [0.4, 0.7])
 @pytest.mark.parametrize(
     ("name", "remarks"),

@@ -39,7 +39,10 @@ def has_addition(notes: Notes, related: Sequence[Notes], exempt: _Flags, usage: 
     copies, (size, rest) = (~lacks).sum(2) - 1, weights.sum(3)
 
     # A few long answers that are otherwise worded differently may all have the remark by chance.
-    by_chance = (len(related) < TUNING.unanimous) & (lacks_rest.mean(2) > 0.5) & (3 * size < rest)
+    # At either end, where a model puts its remarks, it is enough that the part is short beside the whole.
+    at_an_end = (sentences == 1) | (sentences == sentences.max(initial=0))
+    is_minor = (3 * size < rest) | (at_an_end & (4 * parts.sum(2) < len(places)))
+    by_chance = (len(related) < TUNING.unanimous) & (lacks_rest.mean(2) > 0.5) & is_minor
     unsaid = parts & telling & (lacks @ (others.has - np.float32(TUNING.said)) <= 0)
     unsaid &= ((copies > 0) & (lacks.any(2) | by_chance))[..., None]
     words = unsaid.sum(2)
@@ -47,22 +50,27 @@ def has_addition(notes: Notes, related: Sequence[Notes], exempt: _Flags, usage: 
         return True
 
     is_new = (unsaid - TUNING.added * parts) @ information > 0
-    # Two new words are mostly a term of the subject, except at either end, where a model puts its remarks.
-    at_an_end = ((sentences == 1) | (sentences == sentences.max(initial=0))) & (copies[0] > 2)
+    # Two new words are mostly a term of the subject, except at either end.
     is_new[0] &= words[0] > 2
-    is_new[0] |= at_an_end & (words[0] > 1) & (unsaid[0] @ information > TUNING.added * size[0])
+    is_new[0] |= (
+        at_an_end & (copies[0] > 2) & (words[0] > 1) & (unsaid[0] @ information > TUNING.added * size[0])
+    )
     # Wordings of one answer differ too, but their parts come and go with a sentence, or with the whole.
-    in_sentence = (lacks[0] == lacks[1]).all(1) & ~(lacks[0] & ~lacks_rest[0]).any(1)
+    # The clause is held against the remainder of its sentence, since it would outweigh that in the whole.
+    lacks_remainder = (weights[0, 1] - weights[0, 0]) @ (others.has.T - np.float32(TUNING.copy)) < 0
+    in_sentence = (lacks[0] == lacks_remainder).all(1) & ~(lacks[0] & ~lacks_rest[0]).any(1)
     is_new[0] &= ~in_sentence | (size[0] >= TUNING.copy * size[1])
     in_wording = (lacks[0] == lacks_rest[0]).all(1) & (copies[0] > 1)
-    return bool(((is_new.any(0) | parts[0] @ (telling & _is_personal(others))) & ~in_wording).any())
+    may_be_personal = ~others.has.all(0) | by_chance[0, :, None]
+    is_personal = (parts[0] & may_be_personal) @ (telling & _is_stated(others))
+    return bool(((is_new.any(0) | is_personal) & ~in_wording).any())
 
 
-def _is_personal(others: _Others) -> _Flags:
+def _is_stated(others: _Others) -> _Flags:
     """The model may word one remark in many ways, and only some of them are known as statements."""
     uses, in_statements = others.has.sum(0), (others.marks & AFFAIRS > 0).sum(0)
     is_stated = in_statements >= np.maximum(TUNING.stated * uses, 2)
-    return np.asarray(is_stated & (uses < len(others.has)) & ~(others.marks & ASKED).any(0))
+    return np.asarray(is_stated & ~(others.marks & ASKED).any(0))
 
 
 def _others(notes: Notes, related: Sequence[Notes], usage: Usage) -> _Others:

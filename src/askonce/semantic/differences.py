@@ -17,10 +17,8 @@ from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, commonest, joined, owners_of
 
 _MOST_TERMS = 400
-_FEWEST_QUESTIONS = 4
 _MOST_FITS = 3
-_RIDGE = 20
-_LEAST_STYLE = 0.04
+"""These two limit the cost of the regression."""
 
 
 class _Fit(NamedTuple):
@@ -37,7 +35,7 @@ class Differences:
     def learn(self, questions: Sequence[Terms], pairs: Slots, distances: Floats) -> None:
         """`pairs` has two rows of places among the questions, and `distances` those of their answers."""
         vocabulary = Vocabulary(questions)
-        common = commonest(vocabulary.counts(questions), _FEWEST_QUESTIONS, _MOST_TERMS)
+        common = commonest(vocabulary.counts(questions), TUNING.own_cost, _MOST_TERMS)
         # Column 0 counts all the other terms.
         columns = np.zeros(len(vocabulary), np.intp)
         columns[common] = np.arange(1, len(common) + 1)
@@ -49,7 +47,7 @@ class Differences:
         # A large difference hides a small one, so each fit is made on the pairs that the earlier ones pass.
         while len(distances) and len(self._fits) < _MOST_FITS:
             costs, style = _regression(differ, distances)
-            bearable = TUNING.beyond_style * max(style, _LEAST_STYLE)
+            bearable = TUNING.beyond_style * max(style, TUNING.least_style)
             own = dict(zip(vocabulary.terms[common].tolist(), costs[1:].tolist(), strict=True))
             self._fits.append(_Fit(own, float(costs[0]), bearable))
             passed = differ @ costs <= bearable
@@ -68,6 +66,6 @@ def _regression(differ: Floats, distances: Floats) -> tuple[Floats, float]:
     mean = weights @ differ / len(weights)
     centred = differ - mean
     weighed = centred.T * weights
-    penalty = _RIDGE * np.eye(len(mean), dtype=np.float32)
+    penalty = TUNING.cost_ridge * np.eye(len(mean), dtype=np.float32)
     costs = np.linalg.solve(weighed @ centred + penalty, weighed @ distances)
     return np.asarray(costs, np.float32), float(np.mean(weights * distances) - mean @ costs)

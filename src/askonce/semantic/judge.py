@@ -15,7 +15,7 @@ import numpy as np
 from askonce.semantic.archive.records import Record
 from askonce.semantic.differences import Differences
 from askonce.semantic.notes import ASIDE, ASKED, FIGURE, NAME, Notes, notes_of, terms_and_marks, unpacked
-from askonce.semantic.partners import Content, by_question, confirmed, nearest, usable_distances
+from askonce.semantic.partners import Content, Nearest, by_question, confirmed, nearest, usable_distances
 from askonce.semantic.similarity import Similarity, asked_in
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
@@ -108,14 +108,20 @@ class LocalJudge:
         directions = unit(second)
         self.similarity = Similarity(asked, directions).expecting(asked, directions)
         self.usage.learn_what_is_idle(notes, directions)
+        vectors = self._with_words(second, words)
+        self._measure_style(
+            notes, near, np.take_along_axis(vectors @ vectors.T, near.places, 1), plain, words
+        )
 
-        vectors, closest = self._with_words(second, words), near.places[:, 0]
-        likeness = np.take_along_axis(vectors @ vectors.T, near.places, 1)
+    def _measure_style(
+        self, notes: list[Notes], near: Nearest, likeness: Floats, plain: Floats, words: Floats
+    ) -> None:
+        """Learn how far like answers differ. `likeness` is each answer's to its partners'."""
         one, rank = np.nonzero((likeness > TUNING.related) & (near.weights > 0))
         other, questions = near.places[one, rank], [unpacked(note.question) for note in notes]
         self.differences.learn(questions, np.array([one, other]), 1 - (plain @ plain.T)[one, other])
         closeness = likeness[:, 0]
         # In a long tail an answer's best matches are mostly on other topics, so they are no measure.
         self.least_closeness = max(self.least_closeness, self.sparseness * float(np.median(closeness)))
-        alike, copies = closeness > TUNING.alike[0], (words * words[closest]).sum(1) > 0.999
+        alike, copies = closeness > TUNING.alike[0], (words * words[near.places[:, 0]]).sum(1) > 0.999
         self.rewords = bool((alike & ~copies).sum() > copies.sum() / 2)

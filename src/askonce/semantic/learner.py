@@ -24,7 +24,6 @@ from askonce.semantic.question import ModelAnswer
 from askonce.semantic.tuning import TUNING
 
 _LONGEST_ANSWER = 12_000
-_WITNESSES = 12
 _SEARCHED_FOR_OUTDATED = 1000
 
 
@@ -78,7 +77,9 @@ class Learner:
 
     def _lately_offered(self, domain: Domain, scope: str) -> list[Record]:
         """The model judge is checked on an answer to another topic, and the neighbours may all be on one."""
-        offered = self.archive.records([trial.offered for trial in domain.evidence.recent[-_WITNESSES:]])
+        offered = self.archive.records(
+            [trial.offered for trial in domain.evidence.recent[-TUNING.wordings :]]
+        )
         return [record for record in offered if record.scope == scope]
 
     def _count(self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool) -> Trial:
@@ -125,8 +126,8 @@ def _contradicts(text: str, agreeing: list[str], rewords: bool) -> bool:
     fresh, size = claims_of(text), len(agreeing)
     # Where the model varies its wording, one replaced word is most likely a synonym. A few copies of one
     # wording do not show that it never does.
-    varies = 2 * len(stored) > size or (rewords and size < _WITNESSES)
-    for answer in stored[:_WITNESSES]:
+    varies = 2 * len(stored) > size or (rewords and size < TUNING.wordings)
+    for answer in stored[: TUNING.wordings]:
         found = conflict(fresh, claims_of(answer))
         if found is None or (found is Conflict.WORD and varies):
             return False

@@ -75,7 +75,7 @@ class Lookup:
     """The offer is certified, and the model is asked all the same."""
 
     withheld: bool = False
-    """There would be an offer, but none of the agreeing answers may be shown to this asker."""
+    """All the answers that agreed had to be withheld, so it is worth asking more neighbours."""
 
     @property
     def hit(self) -> Record | None:

@@ -14,8 +14,6 @@ from askonce.semantic.similarity import asked_in, distances_among, product
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats
 
-_CLOSEST = 3
-
 
 class Profile(NamedTuple):
     """A stored question and its answer, as one judge sees them."""
@@ -44,7 +42,7 @@ class Neighbourhood:
 
         self._cosines = _cosines(self._answers)
         # Freely worded answers are less alike than scripted ones, so each is measured by its best matches.
-        closest = np.sort(self._cosines)[:, :-1][:, -_CLOSEST:].mean(1)
+        closest = np.sort(self._cosines)[:, :-1][:, -TUNING.closest :].mean(1)
         scale = np.maximum(closest, judge.least_closeness)
         self._likeness = self._cosines / scale / scale[:, None] * ~_at_odds([p.notes for p in profiles])
         np.fill_diagonal(self._likeness, 1)
@@ -91,7 +89,7 @@ class Neighbourhood:
         lengths = (spread * others).sum(1) * (votes @ self._cosines @ votes)
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
         scores = (self._support[places] - rival) * match**self._strictness
-        for rank in np.argsort(-(scores * self._closeness[places] ** 3)):
+        for rank in np.argsort(-(scores * self._closeness[places] ** TUNING.nearness)):
             if scores[rank] >= least_score:
                 yield places[rank], float(scores[rank])
 

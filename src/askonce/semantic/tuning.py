@@ -30,12 +30,16 @@ class Tuning:
     """The weight of plain word overlap, for topics that the fit has not seen, in dense and sparse traffic."""
     alike: tuple[float, float] = (0.72, 0.98)
     """Answers go from unlike to alike over this range, where 1 is as alike as each one's closest matches."""
+    closest: int = 3
+    """An answer is measured by this many of its closest matches. One alone might be a copy."""
     least_closeness: float = 0.78
     """An answer without close matches is held to this likeness, so that it cannot join just anything."""
     unlike: tuple[float, float] = (0.3, 0.6)
     """A fresh answer fails below this share of the offered ones' likeness, in dense and sparse traffic."""
     outmatched: float = 0.5
     """It also fails if it matches some other stored answer better by this much."""
+    wordings: int = 12
+    """Or if it contradicts this many wordings. The comparer may misread one, and is too slow for all."""
 
     # The likeness of questions.
     usual_distance: float = 0.6
@@ -55,16 +59,24 @@ class Tuning:
     noise: float = 0.1
     """Allows for the same question getting different answers."""
     look_alike: float = 0.1
-    """A lone rival with this much of the vote is shown to the guards. A weaker one is not worth their time."""
+    """A lone rival with this much of the vote is shown to the guards. A weaker one is not worth it."""
     strictness: tuple[float, float] = (2.0, 5.0)
     """How hard a score falls if the offer's question calls for another answer, with one scope and with many.
     A small scope often has only one of two closely related topics, so no rival's vote gives warning."""
+    nearness: float = 3.0
+    """How strongly the answer to a nearer question is preferred, since it fits the asker's details best."""
     taken_up: float = 0.7
     """A word may change the answer if this share of the answers repeats it from their question,"""
     beyond_style: float = 0.35
     """or if like answers differ by this share more when only one of their questions has it."""
+    least_style: float = 0.04
+    """Scripted answers do not differ at all, so their style is taken to differ by this much."""
+    own_cost: int = 4
+    """A word's effect is measured if this many questions have it. Rarer words share one estimate."""
+    cost_ridge: float = 20.0
+    """Keeps a word's effect small until about this many pairs show it."""
     related: float = 0.45
-    """That is measured on the pairs of answers that have at least this likeness."""
+    """The effects are measured on the pairs of answers that have at least this likeness."""
     idle: float = 0.03
     """A recurring word is idle if the answers to questions that have it are no more alike than this."""
     recurring: float = 0.02
@@ -112,7 +124,7 @@ class Tuning:
     loose_budget: float = 0.03
     """so the last cut is used only from this budget on, which has room for them."""
     weights: tuple[float, ...] = (0.15, 0.3, 0.4, 0.15, 0.1)
-    """Each cut's weight in the joint test. A looser one has more trials, but is more often over the budget."""
+    """Each cut's weight in the joint test. A looser one has more trials, but more often fails."""
     hope: float = 0.28
     """The error rate, as a share of the budget, that the test is quickest to certify."""
     first_period: int = 125
