@@ -1,10 +1,9 @@
 """Foretell each answer of a sample from the others, and find the part of the answers that can be foretold."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from askonce.semantic.notes import Terms
 from askonce.semantic.similarity import distances_among
@@ -14,6 +13,8 @@ from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, joined, owner
 Partners = Floats
 """A square matrix. Each answer's row holds the weights with which the other answers foretell it."""
 _RARE = 5
+_SMALL = 128
+"""Below this many rows, one call of the library is quicker than any way of dividing the work."""
 
 
 class Nearest(NamedTuple):
@@ -57,9 +58,10 @@ def nearest(distances: Floats, plain: Floats) -> Nearest:
 
 def by_question(distances: Floats) -> Partners:
     """The weights of a Gaussian process, which can tell what each part of a question does to the answer."""
-    identity = np.eye(len(distances), dtype=np.float32)
-    inverse = np.linalg.inv(np.exp(-distances) + 2 * TUNING.noise * identity)
-    return np.asarray(identity - inverse / inverse.diagonal()[:, None], np.float32)
+    inverse = _inverse(np.exp(-distances), 2 * TUNING.noise)
+    inverse /= -inverse.diagonal()[:, None]
+    np.fill_diagonal(inverse, 0)
+    return inverse
 
 
 def confirmed(near: Nearest, answers: Floats, unconfirmed: Partners) -> Partners:
@@ -77,10 +79,15 @@ def foretold(partners: Partners, vocabulary: Vocabulary, bags: Sequence[Terms]) 
     """For each slot, from 0 to 1, how much likelier partners are to have a term if this answer has it."""
     slots, owners, size = vocabulary.slots_of(joined(bags)), owners_of(bags), len(vocabulary)
     seen = np.bincount(slots, minlength=size)
-    groups = np.split(owners[slots.argsort(kind="stable")], np.cumsum(seen)[:-1])
-    repeated = np.zeros(size)
-    for slot in np.flatnonzero(seen > 1).tolist():
-        repeated[slot] = partners[groups[slot][:, None], groups[slot]].sum()
+    owners, starts, repeated = owners[slots.argsort()], np.cumsum(seen) - seen, np.zeros(size)
+    # For each term, add up the weights between the answers that have it. A product does so for common terms.
+    has = np.zeros((len(common := np.flatnonzero(seen > _SMALL // 2)), len(bags)), np.float32)
+    for row, slot in zip(has, common, strict=True):
+        row[owners[starts[slot] :][: seen[slot]]] = 1
+    repeated[common] = (has @ partners * has).sum(1)
+    for count in range(2, _SMALL // 2 + 1):
+        groups = owners[starts[seen == count, None] + np.arange(count)]
+        repeated[seen == count] = partners[groups[:, :, None], groups[:, None]].sum((1, 2))
     rare, share = seen <= _RARE, seen / (len(bags) + 2)
     usual = (repeated[rare].sum() + 0.5) / (seen[rare].sum() + 1)
     likelier = ((repeated + 2 * usual) / (seen + 2) - share) / (1 - share)
@@ -98,8 +105,7 @@ class Content:
     def __init__(self, answers: Floats) -> None:
         """`answers` holds centred rows of weighted terms."""
         self._answers, self._ridge = answers, np.float32(TUNING.ridge)
-        penalty = self._ridge * np.eye(len(answers), dtype=np.float32)
-        self._inverse = np.linalg.inv(answers @ answers.T + penalty)
+        self._inverse = _inverse(answers @ answers.T, TUNING.ridge)
 
     def projection(self, partners: Partners) -> Floats:
         """Each direction is weighed by how well partners agree in it (a canonical correlation)."""
@@ -107,16 +113,39 @@ class Content:
         # A few rounds of subspace iteration find the leading directions at a fraction of a solution's cost.
         rank = min(TUNING.directions * 3 // 2, size // 2, answers.shape[1])
         start = np.random.default_rng(0).standard_normal((size, rank), np.float32)
-        scores: NDArray[Any] = partners @ (partners @ start)
+        scores = partners @ (partners @ start)
         for _ in range(2):
-            scores = np.linalg.qr(partners @ (scores - ridge * (inverse @ scores)))[0]
+            scores = partners @ (scores - ridge * (inverse @ scores))
+            scores = scores @ _whitening(scores.T @ scores)
         basis = answers.T @ (inverse @ scores)
         scores = answers @ basis
-        variances, axes = np.linalg.eigh(scores.T @ scores + ridge * basis.T @ basis)
-        whitening = axes / np.sqrt(np.maximum(variances, 1e-5))
+        whitening = _whitening(scores.T @ scores + ridge * (basis.T @ basis))
         scores = scores @ whitening
         agreement = scores.T @ (partners @ scores)
         correlations, axes = np.linalg.eigh((agreement + agreement.T) / 2)
         weighed = (axes * np.maximum(correlations - TUNING.chance, 0))[:, -TUNING.directions :]
         length = np.sqrt(max(float(np.square(scores @ weighed).sum()), 1.0) / size)
         return np.asarray(basis @ (whitening @ weighed) / length, np.float32)
+
+
+def _whitening(products: Floats) -> Floats:
+    """The combinations of some columns that are orthogonal and of unit length, given the columns' products."""
+    variances, axes = np.linalg.eigh(products)
+    return np.asarray(axes / np.sqrt(np.maximum(variances, 1e-6 * variances[-1] + 1e-12)), np.float32)
+
+
+def _inverse(products: Floats, ridge: float) -> Floats:
+    """It overwrites `products`. NumPy's own inverse works in double precision, at three times the cost."""
+    np.fill_diagonal(products, products.diagonal() + ridge)
+    factor = _inverse_cholesky(products)
+    return factor.T @ factor
+
+
+def _inverse_cholesky(matrix: Floats) -> Floats:
+    if len(matrix) < _SMALL:
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(matrix)), np.float32)
+    half = len(matrix) // 2
+    first = _inverse_cholesky(matrix[:half, :half])
+    below = matrix[half:, :half] @ first.T
+    second = _inverse_cholesky(matrix[half:, half:] - below @ below.T)
+    return np.block([[first, np.zeros_like(below.T)], [-second @ (below @ first), second]])
