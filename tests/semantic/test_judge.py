@@ -57,7 +57,7 @@ def test_it_learns_that_wordings_which_share_no_word_are_one_answer(letters):
     ],
 )
 def test_facts_keep_answers_apart_however_alike_the_judge_finds_them(one, other):
-    same = np.ones(1, np.float32)
+    same = np.ones(1, np.float16)
     profiles = [Profile(notes_on("Well?", text), same, same) for text in (one, one, one, other)]
     assert Neighbourhood(same, profiles, LocalJudge()).agreeing == [0, 1, 2]
 

@@ -8,7 +8,7 @@ from secrets import randbits
 import numpy as np
 from msgspec.structs import replace
 
-from askonce.answers.claims import claims_of
+from askonce.answers.claims import Claims, claims_of
 from askonce.answers.comparison import Conflict, conflict
 from askonce.core.digest import digest_of
 from askonce.semantic.archive.archive import Archive
@@ -16,12 +16,14 @@ from askonce.semantic.archive.records import Record
 from askonce.semantic.domains import Domain, Profiles
 from askonce.semantic.evidence import Trial
 from askonce.semantic.guards.asker import repeats_asker
-from askonce.semantic.lookup import Forecast, Lookup, Offer
+from askonce.semantic.lookup import Lookup, Offer
 from askonce.semantic.model_judge import ModelJudge, Review
-from askonce.semantic.neighbours import is_unlike
+from askonce.semantic.neighbours import answers_of, is_unlike
 from askonce.semantic.notes import Notes, hash_of, notes_on, pack_notes, packed
 from askonce.semantic.question import ModelAnswer
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.vocabulary import dots
+from askonce.semantic.vote import Forecast
 
 _LONGEST_ANSWER = 12_000
 _SEARCHED_FOR_OUTDATED = 1000
@@ -44,9 +46,9 @@ class Learner:
             if offer is not None:
                 self._count(lookup, offer, domain, 0, wrong=True)
             return
-        record, notes = _record_of(lookup, answer)
+        record, notes, said = _record_of(lookup, answer)
         unlike, contradicts = (
-            _faults(record, notes, forecast, domain.profiles) if forecast else (False, False)
+            _faults(record.answer, said, notes, forecast, domain.profiles) if forecast else (False, False)
         )
         wrong = unlike or contradicts
         if not self.read_only:
@@ -71,8 +73,8 @@ class Learner:
         """The agreeing answers, and their other wordings, which questions further away would still get."""
         around = self.archive.nearest(fresh.scope, fresh.vector, _SEARCHED_FOR_OUTDATED)
         older = [record for record in around if record.id < min(forecast.surprises)]
-        answers = np.array([profile.answer for profile in reader.of(forecast.agreeing)])
-        alike = [(answers @ profile.answer).max() >= TUNING.alike[0] for profile in reader.of(older)]
+        answers = answers_of(reader.of(forecast.agreeing))
+        alike = [dots(answers, one.answer[None]).max() >= TUNING.alike[0] for one in reader.of(older)]
         return list({record.id for record in [*forecast.agreeing, *compress(older, alike)]})
 
     def _lately_offered(self, domain: Domain, scope: str) -> list[Record]:
@@ -90,40 +92,37 @@ class Learner:
         return trial
 
 
-def _record_of(lookup: Lookup, answer: ModelAnswer) -> tuple[Record, Notes]:
+def _record_of(lookup: Lookup, answer: ModelAnswer) -> tuple[Record, Notes, Claims]:
     question, probe, text, beside = lookup.question, lookup.probe, answer.text, answer.beside
     assert probe is not None
     personal = repeats_asker(question.text, f"{text}\n{beside}")
     if len(text) + len(beside) > _LONGEST_ANSWER:
         # This is too long to compare, so only an identical answer agrees with it.
         text, beside = digest_of(text, beside), ""
+    said = claims_of(text)
     notes = replace(
-        notes_on(question.text, text, beside, question.context),
+        notes_on(question.text, text, beside, question.context, said),
         documents=packed(map(hash_of, question.documents)),
         asker=hash_of(question.user),
     )
     record = Record(probe.scope, probe.domain, answer.key, question.text, text, personal)
     record.vector, record.frame, record.version = probe.vector, probe.frame, answer.started
-    return record, notes
+    return record, notes, said
 
 
-def _faults(record: Record, notes: Notes, forecast: Forecast, reader: Profiles) -> tuple[bool, bool]:
+def _faults(text: str, said: Claims, notes: Notes, forecast: Forecast, reader: Profiles) -> tuple[bool, bool]:
     """Whether the fresh answer is unlike the agreeing ones, and whether it contradicts them."""
-    judge, agreeing = reader.judge, reader.of(forecast.agreeing)
-    fresh = judge.answer_vectors([notes])[0]
-    closest = np.argsort([-fresh @ profile.answer for profile in agreeing])
-    return (
-        is_unlike(fresh, agreeing, reader.of(forecast.others), judge),
-        _contradicts(record.answer, [forecast.agreeing[place].answer for place in closest], judge.rewords),
-    )
+    judge, size, near = reader.judge, len(forecast.agreeing), reader.of(forecast.agreeing + forecast.others)
+    likeness = dots(judge.answer_vectors([notes]).astype(np.float16), answers_of(near))[0]
+    closest = [forecast.agreeing[place].answer for place in np.argsort(-likeness[:size])]
+    return is_unlike(likeness, near[:size], judge), _contradicts(text, said, closest, judge.rewords)
 
 
-def _contradicts(text: str, agreeing: list[str], rewords: bool) -> bool:
+def _contradicts(text: str, fresh: Claims, agreeing: list[str], rewords: bool) -> bool:
     """The comparer may misread one wording, so the fresh answer must be at odds with all of the closest."""
-    stored = list(dict.fromkeys(agreeing))
+    stored, size = list(dict.fromkeys(agreeing)), len(agreeing)
     if text in stored:
         return False
-    fresh, size = claims_of(text), len(agreeing)
     # Where the model varies its wording, one replaced word is most likely a synonym. A few copies of one
     # wording do not show that it never does.
     varies = 2 * len(stored) > size or (rewords and size < TUNING.wordings)

@@ -1,6 +1,6 @@
 """Find the stored answer that a question is likeliest to have. Whether it is served is the bound's matter."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,12 +21,13 @@ from askonce.semantic.images.decoding import ImageError
 from askonce.semantic.images.encoders import ImageEncoder
 from askonce.semantic.images.matching import same_picture
 from askonce.semantic.images.signature import FrameSignature
-from askonce.semantic.neighbours import Neighbourhood
+from askonce.semantic.judge import LocalJudge
 from askonce.semantic.notes import terms_and_names_in
 from askonce.semantic.question import Question
-from askonce.semantic.similarity import asked_in
 from askonce.semantic.specifics import asks_the_same, is_familiar
+from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
+from askonce.semantic.vote import Ballot, Forecast, Vote
 
 _FRAMES_COMPARED = 4
 
@@ -39,18 +40,6 @@ class Probe(NamedTuple):
     vector: bytes
     frame: bytes = b""
     older_scope: str = ""
-
-
-class Forecast(NamedTuple):
-    """What the neighbours say that the model will answer."""
-
-    agreeing: list[Record]
-    """The neighbours whose answers say that, the nearest first. There are at least two."""
-    others: list[Record]
-    surprises: list[int]
-    """The ids of the answers that have contradicted it since the last one that agreed."""
-    confirmed: int
-    """The id of that last one."""
 
 
 class Offer(NamedTuple):
@@ -73,9 +62,6 @@ class Lookup:
     offer: Offer | None = None
     audit: bool = False
     """The offer is certified, and the model is asked all the same."""
-
-    withheld: bool = False
-    """All the answers that agreed had to be withheld, so it is worth asking more neighbours."""
 
     @property
     def hit(self) -> Record | None:
@@ -123,44 +109,51 @@ class Finder:
         return [record for record in near if same_picture(_signature(record.frame), asked)]
 
     def fill_in(
-        self, lookup: Lookup, near: list[Record], reader: Profiles, budget: float, now: float
+        self,
+        lookup: Lookup,
+        nearest: Callable[[int], list[Record]],
+        reader: Profiles,
+        budget: float,
+        now: float,
     ) -> Reason | None:
-        """Give the lookup its offer, or return why it has none."""
+        """Give the lookup its offer, or return why it has none. `nearest` gives so many neighbours."""
         question, probe, judge = lookup.question, lookup.probe, reader.judge
         assert probe is not None
+        near = nearest(TUNING.neighbours)
         if not near or _cosine(probe, near[0]) < question.rules.min_similarity:
             return Reason.NO_NEIGHBOUR
-        if len(near) < 2:
+        ballot, least = Ballot(question.text, probe.vector, bool(probe.frame), reader), least_score(budget)
+        if (vote := ballot.among(near, least)) is None:
             return Reason.EVIDENCE
-        (asked, names), profiles = terms_and_names_in(question.text), reader.of(near)
-        vector = judge.similarity.vectors(asked_in([question.text], [probe.vector]))[0]
-        around = Neighbourhood(vector, profiles, judge)
-        if not probe.frame:
-            around = _without_look_alike(around, question.text, near, judge.usage)
-        if len(places := around.agreeing) < 2:
+        lookup.forecast = forecast = vote.forecast
+        if not vote.candidates:
             return Reason.EVIDENCE
-        agreeing, others = [near[place] for place in places], set(range(len(near))).difference(places)
-        confirmed = max(record.id for record in agreeing)
-        surprises = [near[n].id for n in others if profiles[n].notes.surprised and near[n].id > confirmed]
-        lookup.forecast = Forecast(agreeing, [near[other] for other in others], surprises, confirmed)
-        if not (candidates := list(around.candidates(least_score(budget)))):
-            return Reason.EVIDENCE
-        if not probe.frame and self._objects(question.text, agreeing, judge.usage):
+        if not probe.frame and self._objects(question.text, forecast.agreeing, judge.usage):
             return Reason.GUARD
-        notes = [profiles[place].notes for place in places]
-        if not is_familiar(asked, names, notes, judge.usage):
+        asked, names = terms_and_names_in(question.text)
+        if not is_familiar(asked, names, vote.notes, judge.usage):
             return Reason.GUARD
-        related = [profiles[place].notes for place in around.related]
-        disclosure = Disclosure(question, asked, notes, judge.usage, related)
-        for place, score in candidates:
-            record = near[place]
+        lookup.offer = self._offer(vote, question, asked, judge, now)
+        if lookup.offer is None and len(near) == TUNING.neighbours:
+            wider = ballot.among(nearest(TUNING.wider), least)
+            # The guards have passed the first group, so only more wordings of the same answer will do.
+            if wider and wider.extends(vote) and (offer := self._offer(wider, question, asked, judge, now)):
+                agreeing, others = wider.forecast.agreeing, wider.forecast.others
+                lookup.offer, lookup.forecast = offer, forecast._replace(agreeing=agreeing, others=others)
+        return None if lookup.offer else Reason.GUARD
+
+    def _offer(
+        self, vote: Vote, question: Question, asked: frozenset[int], judge: LocalJudge, now: float
+    ) -> Offer | None:
+        """The best of the candidates that is still stored, and that this asker may be shown."""
+        disclosure = Disclosure(question, asked, vote.notes, judge.usage, vote.related)
+        for place, score in vote.candidates:
+            record = vote.forecast.agreeing[place]
             is_stored = record.id not in self.gone and now - record.version < question.ttl
-            may_show = is_stored and not record.personal and disclosure.allows(places.index(place))
-            if may_show and asks_the_same(asked, profiles[place].notes, judge):
-                lookup.offer = Offer(record, band_of(score))
-                return None
-        lookup.withheld = True
-        return Reason.GUARD
+            may_show = is_stored and not record.personal and disclosure.allows(place)
+            if may_show and asks_the_same(asked, vote.notes[place], judge):
+                return Offer(record, band_of(score))
+        return None
 
     def _objects(self, question: str, agreeing: list[Record], usage: Usage) -> bool:
         """Evidence cannot show a look-alike that nobody has asked yet, so the guards stand above it."""
@@ -169,18 +162,6 @@ class Finder:
         return bool(
             self.cross_encoder and self.cross_encoder.score([(question, agreeing[0].question)])[0] < 0.5
         )
-
-
-def _without_look_alike(
-    around: Neighbourhood, question: str, near: list[Record], usage: Usage
-) -> Neighbourhood:
-    """A look-alike that the guards tell from this question and from its group says nothing about either."""
-    rival = around.lone_rival
-    if rival is None or not objection(question, [near[rival].question], usage.is_idle):
-        return around
-    rest = around.without(rival)
-    group = [near[place].question for place in rest.agreeing]
-    return rest if len(group) > 1 and objection(near[rival].question, group, usage.is_idle) else around
 
 
 def _signature(frame: bytes) -> FrameSignature:

@@ -20,8 +20,8 @@ from askonce.semantic.archive.records import Record
 from askonce.semantic.background import Background
 from askonce.semantic.domains import Domain
 from askonce.semantic.evidence import Ruling, Trial
-from askonce.semantic.lookup import Forecast
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.vote import Forecast
 from askonce.settings.semantic import JudgeSettings
 
 _INSTRUCTION = (

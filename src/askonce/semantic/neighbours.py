@@ -1,6 +1,6 @@
 """Foretell a question's answer from the answers to the nearest stored questions. All of this is pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -10,37 +10,42 @@ from numpy.typing import NDArray
 from askonce.semantic.archive.records import Record
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.notes import ASIDE, ASKED, BRIEF, DENIED, FIGURE, NAME, Notes, notes_of, terms_and_marks
-from askonce.semantic.similarity import asked_in, distances_among, product
+from askonce.semantic.similarity import asked_in, distances_from
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Floats
+from askonce.semantic.vocabulary import Floats, Halves, dots
 
 
 class Profile(NamedTuple):
     """A stored question and its answer, as one judge sees them."""
 
     notes: Notes
-    question: Floats
-    answer: Floats
+    question: Halves
+    answer: Halves
 
 
 def profiles_of(records: Sequence[Record], judge: LocalJudge) -> list[Profile]:
     notes = [notes_of(record) for record in records]
     asked = asked_in([record.question for record in records], [record.vector for record in records])
-    return list(map(Profile, notes, judge.similarity.vectors(asked), judge.answer_vectors(notes)))
+    questions = judge.similarity.vectors(asked).astype(np.float16)
+    return list(map(Profile, notes, questions, judge.answer_vectors(notes).astype(np.float16)))
+
+
+def answers_of(profiles: Sequence[Profile]) -> Halves:
+    return np.array([profile.answer for profile in profiles])
 
 
 class Neighbourhood:
     """The neighbours vote with the weights of a Gaussian process, so that near-duplicates count once."""
 
-    def __init__(self, question: Floats, profiles: Sequence[Profile], judge: LocalJudge) -> None:
-        self._answers = np.array([profile.answer for profile in profiles])
+    def __init__(self, question: Halves, profiles: Sequence[Profile], judge: LocalJudge) -> None:
         self._strictness = float(np.interp(judge.dispersion, (0, 1), TUNING.strictness))
         questions = np.array([*(profile.question for profile in profiles), question])
-        kernel = np.exp(-distances_among(questions, _cosines(questions)))
+        kernel = np.exp(-distances_from(dots(questions, questions)))
         self._closeness = kernel[-1, :-1]
         self._inverse = np.linalg.inv(kernel[:-1, :-1] + TUNING.noise * np.eye(len(profiles)))
 
-        self._cosines = _cosines(self._answers)
+        answers = answers_of(profiles)
+        self._cosines = dots(answers, answers)
         # Freely worded answers are less alike than scripted ones, so each is measured by its best matches.
         closest = np.sort(self._cosines)[:, :-1][:, -TUNING.closest :].mean(1)
         scale = np.maximum(closest, judge.least_closeness)
@@ -75,8 +80,8 @@ class Neighbourhood:
         self.related: list[int] = np.flatnonzero(~agree & (self._likeness[leader] > TUNING.related)).tolist()
         """Those of the others whose answers have much in common with it."""
 
-    def candidates(self, least_score: float) -> Iterator[tuple[int, float]]:
-        """The places and scores of the agreeing answers that could be certified, the best first.
+    def candidates(self, explicitness: float, least_score: float) -> list[tuple[int, float]]:
+        """The places in `agreeing` and the scores of the answers that could be certified, the best first.
 
         The score is an answer's lead over its strongest rival. It is reduced if the answer's own question
         calls for something else than this one does, as it does when two topics have answers much alike.
@@ -88,27 +93,22 @@ class Neighbourhood:
         spread = others @ self._cosines
         lengths = (spread * others).sum(1) * (votes @ self._cosines @ votes)
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
-        scores = (self._support[places] - rival) * match**self._strictness
-        for rank in np.argsort(-(scores * self._closeness[places] ** TUNING.nearness)):
-            if scores[rank] >= least_score:
-                yield places[rank], float(scores[rank])
+        scores = (self._support[places] - rival) * match**self._strictness * explicitness
+        ranked = np.argsort(-(scores * self._closeness[places] ** TUNING.nearness))
+        ranked = ranked[scores[ranked] >= least_score]
+        return list(zip(ranked.tolist(), scores[ranked].tolist(), strict=True))
 
 
-def is_unlike(
-    fresh: Floats, agreeing: Sequence[Profile], others: Sequence[Profile], judge: LocalJudge
-) -> bool:
-    """Whether a fresh answer has other content than the agreeing ones."""
-    answers = np.array([profile.answer for profile in agreeing])
-    among = _cosines(answers)
-    usual = float(np.sort(among)[:, -2].mean())
-    best = float((answers @ fresh).max())
-    rival = max((float(profile.answer @ fresh) for profile in others), default=0.0)
+def is_unlike(likeness: Floats, agreeing: Sequence[Profile], judge: LocalJudge) -> bool:
+    """Whether a fresh answer has other content than the agreeing ones.
+
+    `likeness` is the fresh answer's to each of them, and then to each of the other neighbours' answers.
+    """
+    answers = answers_of(agreeing)
+    usual = float(np.sort(dots(answers, answers))[:, -2].mean())
+    best, rival = float(likeness[: len(agreeing)].max()), float(likeness[len(agreeing) :].max(initial=0))
     least = float(np.interp(judge.sparseness, (0, 1), TUNING.unlike))
     return best < least * usual or rival - best > TUNING.outmatched
-
-
-def _cosines(rows: Floats) -> Floats:
-    return product(rows, rows.T)
 
 
 def _at_odds(notes: Sequence[Notes]) -> NDArray[np.bool_]:

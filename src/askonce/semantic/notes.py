@@ -95,9 +95,14 @@ def terms_and_names_in(text: str) -> tuple[frozenset[int], list[int]]:
     return frozenset(_terms(claims) or [hash_of(text)]), list(map(hash_of, claims.names))
 
 
-def notes_on(question: str, answer: str, beside: str = "", context: str = "") -> Notes:
-    """`beside` is what else a hit would show, and `context` is what else the request said."""
-    asked, said = claims_of(question), claims_of(answer)
+def notes_on(
+    question: str, answer: str, beside: str = "", context: str = "", said: Claims | None = None
+) -> Notes:
+    """`beside` is what else a hit would show, and `context` is what else the request said.
+
+    `said` saves reading the answer again, if the caller has its claims.
+    """
+    asked, said = claims_of(question), said or claims_of(answer)
     marks = dict.fromkeys(_terms(said) or [hash_of(answer.strip().casefold())], 0)
     parts = [said, claims_of(beside)] if beside else [said]
     if beside:
@@ -113,7 +118,7 @@ def notes_on(question: str, answer: str, beside: str = "", context: str = "") ->
         (INTRODUCED, introduced),
         (FIGURE, map(hash_of, chain.from_iterable(part.figures | part.dates for part in parts))),
         (NAME, map(hash_of, chain.from_iterable(part.names for part in parts))),
-        (AFFAIRS, _terms(claims_of(". ".join(statements)))),
+        (AFFAIRS, _terms(claims_of(". ".join(statements))) if statements else ()),
         (DENIED, (hash_of(clause.denied) for clause in said.clauses if clause.negated and clause.asserted)),
     )
     for mark, terms in marked:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askonce.semantic.notes import Terms
-from askonce.semantic.similarity import distances_among
+from askonce.semantic.similarity import distances_from
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, joined, owners_of
 
@@ -33,7 +33,7 @@ def usable_distances(questions: Floats, scopes: Slots, plain: Floats) -> Floats:
 
     `plain` holds the answers as unit rows of their terms.
     """
-    pooled = distances_among(questions)
+    pooled = distances_from(questions @ questions.T)
     if not scopes.any():
         return pooled
     apart = np.where(scopes[:, None] == scopes, pooled, np.float32(np.inf))
@@ -129,7 +129,7 @@ class Content:
 
 
 def _whitening(products: Floats) -> Floats:
-    """The combinations of some columns that are orthogonal and of unit length, given the columns' products."""
+    """Given the products of some columns, the combinations of them that are orthonormal."""
     variances, axes = np.linalg.eigh(products)
     return np.asarray(axes / np.sqrt(np.maximum(variances, 1e-6 * variances[-1] + 1e-12)), np.float32)
 

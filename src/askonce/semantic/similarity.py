@@ -7,23 +7,32 @@ weight on the letters that tell answers apart, and the answer that a linear fit 
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import add
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from askonce.answers.words import HAN
 from askonce.semantic.archive.index import as_rows
-from askonce.semantic.notes import Terms, packed, unpacked
+from askonce.semantic.notes import Terms, hash_of, packed, unpacked
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Floats, Vocabulary, joined, owners_of, rarity, sketches, unit
+from askonce.semantic.vocabulary import (
+    Floats,
+    Halves,
+    Vocabulary,
+    dots,
+    joined,
+    owners_of,
+    rarity,
+    sketches,
+    unit,
+)
 
 _WORD = re.compile(rf"([{HAN}]+)|([^\W\d{HAN}]+)|\d+")
 _GRAM = 4
 _SKETCH = 512
 _MOST_STRETCH = 4.0
-_SINGLE_THREADED = 250_000
-"""Above this many multiplications OpenBLAS calls in threads, which on a busy machine cost milliseconds."""
 
 
 class Asked(NamedTuple):
@@ -39,25 +48,23 @@ def asked_in(texts: Sequence[str], embeddings: Sequence[bytes]) -> Asked:
 
 def _grams_in(text: str) -> Terms:
     """The runs of four letters in each word, which a typo mostly spares. Never empty."""
-    grams = {""}
+    grams = {hash_of("")}
     for han, word in _WORD.findall(text.casefold()):
         if han:
-            grams.update(han[start : start + length] for start in range(len(han)) for length in (1, 2))
+            grams.update(map(hash_of, (*han, *map(add, han, han[1:]))))
         else:
-            word = f"<{word}>"
-            grams.update([word[start : start + _GRAM] for start in range(max(len(word) - _GRAM + 1, 1))])
-    return unpacked(packed(map(crc32, map(str.encode, grams))))
+            grams.update(_grams_of(word))
+    return unpacked(packed(grams))
 
 
-def product(rows: Floats, columns: Floats) -> Floats:
-    """For lookups. It works in blocks, since turning threads off would affect a user's whole program."""
-    step = max(_SINGLE_THREADED // max(columns.size, 1), 1)
-    return np.concatenate([rows[start : start + step] @ columns for start in range(0, len(rows), step)])
+@lru_cache(maxsize=8192)
+def _grams_of(word: str) -> tuple[int, ...]:
+    word = f"<{word}>"
+    return tuple(hash_of(word[start : start + _GRAM]) for start in range(max(len(word) - _GRAM + 1, 1)))
 
 
-def distances_among(rows: Floats, products: Floats | None = None) -> Floats:
+def distances_from(products: Floats) -> Floats:
     """Half the squared distance of each two questions, which is about 1 if they are unrelated."""
-    products = rows @ rows.T if products is None else products
     halves = products.diagonal() / 2
     return np.asarray(halves + halves[:, None] - products)
 
@@ -70,7 +77,8 @@ class Similarity:
         grams = sample.grams if sample else []
         self._vocabulary = Vocabulary(grams)
         self._weights = rarity(self._vocabulary.counts(grams), len(grams))
-        self._fit: tuple[Floats, Floats] | None = None
+        self._fit: tuple[Halves, Floats] | None = None
+        self._usual_length = float(np.median([len(one) for one in grams])) if grams else 0.0
         distance = 1 - float(np.square(sample.embeddings.mean(0)).sum()) if sample else 1
         self._stretch = min(max(TUNING.usual_distance / max(distance, 1e-6), 1.0), _MOST_STRETCH)
         if answers is not None:
@@ -84,8 +92,13 @@ class Similarity:
         penalty = np.float32(TUNING.question_ridge) * np.eye(len(mean), dtype=np.float32)
         fit = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ answers)
         fit *= np.sqrt(TUNING.expected / (np.square(inputs @ fit).sum(1).mean() + 1e-9))
-        self._fit = np.ascontiguousarray(fit, np.float32), np.asarray(mean @ fit, np.float32)
+        self._fit = np.ascontiguousarray(fit.T, np.float16), np.asarray(mean @ fit, np.float32)
         return self
+
+    def explicitness(self, grams: Terms) -> float:
+        """A factor for the score. It is 1 for a question of the usual length, and less for a short one."""
+        power, longest = TUNING.explicit
+        return float(min(len(grams) / (self._usual_length or len(grams)), longest) ** power)
 
     def vectors(self, asked: Asked) -> Floats:
         grams = joined(asked.grams)
@@ -93,9 +106,9 @@ class Similarity:
         spelling = sketches(grams, weights, owners_of(asked.grams), _SKETCH) * TUNING.spelling**0.5
         inputs = np.hstack([asked.embeddings * (self._stretch * (1 - TUNING.spelling)) ** 0.5, spelling])
         # The model behind an embeddings URL may have changed since the fit.
-        if self._fit is None or inputs.shape[1] != len(self._fit[0]):
+        if self._fit is None or inputs.shape[1] != self._fit[0].shape[1]:
             return inputs
-        expected = product(inputs, self._fit[0]) - self._fit[1]
+        expected = dots(inputs.astype(np.float16), self._fit[0]) - self._fit[1]
         # The expected answer holds most of what the spelling tells, so that part is weighed down once more.
         inputs[:, -_SKETCH:] *= TUNING.spelling**0.5
         return np.hstack([inputs, expected])

@@ -24,7 +24,6 @@ from askonce.semantic.lookup import Finder, Lookup, Probe
 from askonce.semantic.model_judge import ModelJudge
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.semantic.summary import Pair, TierSummary, pairs_of, standing_of
-from askonce.semantic.tuning import TUNING
 from askonce.settings.semantic import SemanticSettings
 
 _MOST_UNJUDGED_AUDITS = 64
@@ -168,11 +167,8 @@ class SemanticTier:
             self._fitting.add(self._refit)
             return Reason.EVIDENCE
         evidence = domain.evidence
-        for count in TUNING.neighbours, TUNING.wider:
-            near = self._still_counting(self._finder.nearest(probe, count), evidence.since)
-            obstacle = self._finder.fill_in(lookup, near, domain.profiles, evidence.budget, self._now())
-            if not lookup.withheld or len(near) < count:
-                break
+        nearest = partial(self._still_counting, probe, evidence.since)
+        obstacle = self._finder.fill_in(lookup, nearest, domain.profiles, evidence.budget, self._now())
         if obstacle or not self._is_certified(lookup, domain):
             return Reason.OVER_BUDGET if evidence.state == "stopped" else obstacle or Reason.EVIDENCE
         if self.settings.mode == "shadow":
@@ -183,8 +179,9 @@ class SemanticTier:
         lookup.audit = auditable and domain.audits.is_due(evidence, rate, confirmed)
         return Reason.AUDIT if lookup.audit else None
 
-    def _still_counting(self, near: list[Record], since: int) -> list[Record]:
-        """Without the records from before the last stop, which are removed as they turn up."""
+    def _still_counting(self, probe: Probe, since: int, count: int) -> list[Record]:
+        """The nearest records without those from before the last stop, which are removed as they turn up."""
+        near = self._finder.nearest(probe, count)
         if (outdated := [record.id for record in near if record.id <= since]) and not self._learner.read_only:
             self._background.add(partial(self.archive.remove, outdated))
         return [record for record in near if record.id > since]

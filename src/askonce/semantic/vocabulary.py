@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import numkong
 import numpy as np
 from numpy.typing import NDArray
 
 from askonce.semantic.notes import Terms
 
 Floats = NDArray[np.float32]
+Halves = NDArray[np.float16]
+"""Lookups compare vectors in half precision, which changes a cosine by less than 0.001."""
 Slots = NDArray[np.intp]
 
 
@@ -69,3 +72,8 @@ def sketches(terms: Terms, weights: Floats, owners: Slots, width: int) -> Floats
 def unit(rows: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("...i,...i->...", rows, rows) + np.float32(1e-12))
     return np.asarray(rows / lengths[..., None], np.float32)
+
+
+def dots(rows: Halves, others: Halves) -> Floats:
+    """Each row times each of the others. NumPy would call in threads, which on a busy machine cost more."""
+    return np.asarray(numkong.cdist(rows, others, "dot", out_dtype="float32"), np.float32)

@@ -1,0 +1,76 @@
+"""Let a question's neighbours vote, and say which of the stored records won."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from askonce.semantic.archive.records import Record
+from askonce.semantic.domains import Profiles
+from askonce.semantic.guards.verdict import objection
+from askonce.semantic.neighbours import Neighbourhood
+from askonce.semantic.notes import Notes
+from askonce.semantic.similarity import asked_in
+
+
+class Forecast(NamedTuple):
+    """What the neighbours say that the model will answer."""
+
+    agreeing: list[Record]
+    """The neighbours whose answers say that, the nearest first. There are at least two."""
+    others: list[Record]
+    surprises: list[int]
+    """The ids of the answers that have contradicted it since the last one that agreed."""
+    confirmed: int
+    """The id of that last one."""
+
+
+class Vote(NamedTuple):
+    forecast: Forecast
+    notes: list[Notes]
+    """Those of the agreeing answers."""
+    related: list[Notes]
+    """Those of the other answers that have much in common with them."""
+    candidates: list[tuple[int, float]]
+    """The places and scores of the agreeing answers that could be certified, the best first."""
+
+    def extends(self, other: "Vote") -> bool:
+        """Whether the same answer won: most of those that agreed in the other vote agree in this one."""
+        ours, theirs = ({record.id for record in vote.forecast.agreeing} for vote in (self, other))
+        return 2 * len(ours & theirs) > len(theirs)
+
+
+class Ballot:
+    """One question, on which any number of votes may be taken."""
+
+    def __init__(self, text: str, embedding: bytes, is_frame: bool, reader: Profiles) -> None:
+        similarity, asked = reader.judge.similarity, asked_in([text], [embedding])
+        self._text, self._is_frame, self._reader = text, is_frame, reader
+        self._vector = similarity.vectors(asked)[0].astype(np.float16)
+        self._explicitness = 1.0 if is_frame else similarity.explicitness(asked.grams[0])
+
+    def among(self, near: list[Record], least_score: float) -> Vote | None:
+        """None unless at least two answers agree."""
+        if len(near) < 2:
+            return None
+        profiles = self._reader.of(near)
+        around = self._without_look_alike(Neighbourhood(self._vector, profiles, self._reader.judge), near)
+        if len(places := around.agreeing) < 2:
+            return None
+        agreeing, others = [near[place] for place in places], sorted(set(range(len(near))).difference(places))
+        confirmed = max(record.id for record in agreeing)
+        surprises = [near[n].id for n in others if profiles[n].notes.surprised and near[n].id > confirmed]
+        return Vote(
+            Forecast(agreeing, [near[other] for other in others], surprises, confirmed),
+            [profiles[place].notes for place in places],
+            [profiles[place].notes for place in around.related],
+            around.candidates(self._explicitness, least_score),
+        )
+
+    def _without_look_alike(self, around: Neighbourhood, near: list[Record]) -> Neighbourhood:
+        """A look-alike that the guards tell from this question and from its group says nothing of either."""
+        rival, is_idle = around.lone_rival, self._reader.judge.usage.is_idle
+        if rival is None or self._is_frame or not objection(self._text, [near[rival].question], is_idle):
+            return around
+        rest = around.without(rival)
+        group = [near[place].question for place in rest.agreeing]
+        return rest if len(group) > 1 and objection(near[rival].question, group, is_idle) else around
