@@ -9,7 +9,7 @@ from askonce.semantic.affairs import statements_in
 from askonce.semantic.disclosure import Disclosure
 from askonce.semantic.encoders.loading import load_encoder
 from askonce.semantic.judge import LocalJudge
-from askonce.semantic.notes import hash_of, notes_on, terms_in
+from askonce.semantic.notes import hash_of, notes_on, wording_of
 from askonce.semantic.question import Question
 from testkit.help_desks import Written
 from tests.support.help_desk import answer_to
@@ -21,7 +21,7 @@ ASKED_ZH, ANSWER_ZH = "怎么冻结银行卡？", "打开卡片页面，选择�
 def allowed(stored, others, text=ASKED, **about):
     near = [stored, *others]
     question = Question(scope="", text=text, **about)
-    return Disclosure(question, terms_in(text), near, LocalJudge().usage).allows(0)
+    return Disclosure(question, wording_of(text).terms, near, LocalJudge().usage).allows(0)
 
 
 @pytest.mark.parametrize(

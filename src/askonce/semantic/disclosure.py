@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from askonce.semantic.additions import has_addition
+from askonce.semantic.additions import Additions
 from askonce.semantic.notes import (
     AFFAIRS,
     ASKED,
@@ -23,8 +23,8 @@ from askonce.semantic.notes import (
     hash_of,
     packed,
     terms_and_marks,
-    terms_in,
     unpacked,
+    wording_of,
 )
 from askonce.semantic.question import Question
 from askonce.semantic.tuning import TUNING
@@ -53,7 +53,7 @@ class Disclosure:
         self._terms, marks, self._owners = terms_and_marks(agreeing)
         distinct, columns = np.unique(self._terms, return_inverse=True)
         slots = usage.vocabulary.slots_of(distinct)[columns]
-        is_asked = np.isin(distinct, unpacked(packed(asked)))[columns]
+        is_asked = (distinct == unpacked(packed(asked))[:, None]).any(0)[columns]
         prompted = marks & PROMPTED > 0
 
         askers = _askers(agreeing, question.user)[self._owners]
@@ -65,7 +65,7 @@ class Disclosure:
         # Two requests of one person cannot be told from two people's, and would have the same context.
         fewest = np.array([1 + notes.has_context for notes in agreeing])[self._owners]
 
-        share = np.select([marks & AFFAIRS > 0, marks & NAME > 0], [1, TUNING.named], TUNING.borne_out)
+        share = np.where(marks & AFFAIRS, 1, np.where(marks & NAME, TUNING.named, TUNING.borne_out))
         borne_out = count >= np.maximum(share * witnesses, fewest)
         # Two askers may get the same remark by chance, even one whose words belong to some other topic.
         overall = usage.counts[slots]
@@ -98,8 +98,8 @@ class Disclosure:
             foreign = self._terms[self._foreign & (self._owners == place)]
             if not self._context.issuperset(foreign.tolist()):
                 return False
-        related, exempt = [*self._agreeing, *self._related], self._exempt[self._owners == place]
-        return not self._usage.has_aside(notes) and not has_addition(notes, related, exempt, self._usage)
+        exempt = self._exempt[self._owners == place]
+        return not self._usage.has_aside(notes) and not self._additions.found_in(notes, exempt)
 
     def _any(self, flags: _Flags) -> _Flags:
         """For each answer, whether one of its terms has the flag."""
@@ -126,8 +126,12 @@ class Disclosure:
         return not documents or not {*map(hash_of, documents)}.isdisjoint(unpacked(notes.documents).tolist())
 
     @cached_property
+    def _additions(self) -> Additions:
+        return Additions([*self._agreeing, *self._related], self._usage)
+
+    @cached_property
     def _context(self) -> frozenset[int]:
-        return terms_in(self._question.context)
+        return wording_of(self._question.context).terms
 
 
 def _askers(agreeing: Sequence[Notes], user: str) -> NDArray[np.intp]:

@@ -103,7 +103,7 @@ class LocalJudge:
         first = answers @ content.projection(partners)
 
         near = nearest(usable_distances(Similarity(asked, unit(first)).vectors(asked), scopes, plain), plain)
-        self._projection = content.projection(confirmed(near, self._with_words(first, words), partners))
+        self._projection = content.projection(confirmed(near, self._with_words(first, words)))
         self._centre, second = mean @ self._projection, answers @ self._projection
         directions = unit(second)
         self.similarity = Similarity(asked, directions).expecting(asked, directions)

@@ -22,9 +22,9 @@ from askonce.semantic.images.encoders import ImageEncoder
 from askonce.semantic.images.matching import same_picture
 from askonce.semantic.images.signature import FrameSignature
 from askonce.semantic.judge import LocalJudge
-from askonce.semantic.notes import terms_and_names_in
+from askonce.semantic.notes import Wording, wording_of
 from askonce.semantic.question import Question
-from askonce.semantic.specifics import asks_the_same, is_familiar
+from askonce.semantic.specifics import asks_the_same, details_to_mention, is_familiar
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
 from askonce.semantic.vote import Ballot, Forecast, Vote
@@ -130,8 +130,7 @@ class Finder:
             return Reason.EVIDENCE
         if not probe.frame and self._objects(question.text, forecast.agreeing, judge.usage):
             return Reason.GUARD
-        asked, names = terms_and_names_in(question.text)
-        if not is_familiar(asked, names, vote.notes, judge.usage):
+        if not is_familiar(asked := wording_of(question.text), vote.notes, judge.usage):
             return Reason.GUARD
         lookup.offer = self._offer(vote, question, asked, judge, now)
         if lookup.offer is None and len(near) == TUNING.neighbours:
@@ -143,15 +142,16 @@ class Finder:
         return None if lookup.offer else Reason.GUARD
 
     def _offer(
-        self, vote: Vote, question: Question, asked: frozenset[int], judge: LocalJudge, now: float
+        self, vote: Vote, question: Question, asked: Wording, judge: LocalJudge, now: float
     ) -> Offer | None:
         """The best of the candidates that is still stored, and that this asker may be shown."""
-        disclosure = Disclosure(question, asked, vote.notes, judge.usage, vote.related)
+        disclosure = Disclosure(question, asked.terms, vote.notes, judge.usage, vote.related)
+        to_mention = details_to_mention(asked.details, vote.notes)
         for place, score in vote.candidates:
             record = vote.forecast.agreeing[place]
             is_stored = record.id not in self.gone and now - record.version < question.ttl
             may_show = is_stored and not record.personal and disclosure.allows(place)
-            if may_show and asks_the_same(asked, vote.notes[place], judge):
+            if may_show and asks_the_same(asked.terms, to_mention, vote.notes[place], judge):
                 return Offer(record, band_of(score))
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
+from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
@@ -85,14 +86,22 @@ def terms_and_marks(notes: Sequence[Notes]) -> tuple[Terms, NDArray[np.uint8], N
     return unpacked(b"".join([one.terms for one in notes])), marks, owners
 
 
-def terms_in(text: str) -> frozenset[int]:
+class Wording(NamedTuple):
+    """The hashed terms of a question or of a request's other text."""
+
+    terms: frozenset[int]
     """Never empty."""
-    return terms_and_names_in(text)[0]
+    names: frozenset[int]
+    details: frozenset[int]
+    """The names and the figures."""
 
 
-def terms_and_names_in(text: str) -> tuple[frozenset[int], list[int]]:
+def wording_of(text: str) -> Wording:
     claims = claims_of(text)
-    return frozenset(_terms(claims) or [hash_of(text)]), list(map(hash_of, claims.names))
+    names = frozenset(map(hash_of, claims.names))
+    return Wording(
+        frozenset(_terms(claims) or [hash_of(text)]), names, names.union(map(hash_of, claims.figures))
+    )
 
 
 def notes_on(
@@ -102,7 +111,7 @@ def notes_on(
 
     `said` saves reading the answer again, if the caller has its claims.
     """
-    asked, said = claims_of(question), said or claims_of(answer)
+    asked, said = wording_of(question), said or claims_of(answer)
     marks = dict.fromkeys(_terms(said) or [hash_of(answer.strip().casefold())], 0)
     parts = [said, claims_of(beside)] if beside else [said]
     if beside:
@@ -110,10 +119,9 @@ def notes_on(
     # A statement about the asker is a term in itself, since its words alone may all be ordinary ones.
     statements = statements_in(f"{answer}\n{beside}")
     marks |= {hash_of(f"<about> {statement}"): AFFAIRS | ASIDE for statement in statements}
-    question_terms = _terms(asked) or {hash_of(question)}
-    told, introduced = terms_and_names_in(context) if context else ((), ())
+    told, introduced, _ = wording_of(context) if context else ((), (), ())
     marked = (
-        (ASKED | PROMPTED, question_terms),
+        (ASKED | PROMPTED, asked.terms),
         (PROMPTED, told),
         (INTRODUCED, introduced),
         (FIGURE, map(hash_of, chain.from_iterable(part.figures | part.dates for part in parts))),
@@ -132,8 +140,8 @@ def notes_on(
         places=np.array([place[hash_of(term)] for clause in clauses for term in clause], np.uint16).tobytes(),
         lengths=np.array([len(clause) for clause in clauses], np.uint16).tobytes(),
         verdict=0 if said.verdict is None else 1 if said.verdict else -1,
-        question=packed(question_terms),
-        details=packed(map(hash_of, asked.figures | asked.names)),
+        question=packed(asked.terms),
+        details=packed(asked.details),
         has_context=bool(context),
         opens=bytes(a != b for part in parts for a, b in pairwise([-1, *(c.sentence for c in part.clauses)])),
     )

@@ -64,14 +64,14 @@ def by_question(distances: Floats) -> Partners:
     return inverse
 
 
-def confirmed(near: Nearest, answers: Floats, unconfirmed: Partners) -> Partners:
-    """The nearest questions whose answers look alike. In a long tail they are too few to do alone."""
-    (low, high), rest = TUNING.confirmed, TUNING.unconfirmed * near.sparseness
-    likeness = np.take_along_axis(answers @ answers.T, near.places, 1)
+def confirmed(near: Nearest, answers: Floats) -> Partners:
+    """The nearest questions whose answers look alike."""
+    (low, high), likeness = TUNING.confirmed, np.take_along_axis(answers @ answers.T, near.places, 1)
     shares = near.weights * ((likeness - low) / (high - low)).clip(0.02, 1)
+    # In a long tail an answer may have no true partner, so weak ones are not made to add up to a whole.
     shares /= np.maximum(shares.sum(1, keepdims=True), near.sparseness + 1e-3)
-    partners = unconfirmed * np.float32(rest)
-    partners[np.arange(len(partners))[:, None], near.places] += (1 - rest) * shares
+    partners = np.zeros((len(shares), len(shares)), np.float32)
+    np.put_along_axis(partners, near.places, shares, 1)
     return partners
 
 

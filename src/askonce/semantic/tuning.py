@@ -18,13 +18,11 @@ class Tuning:
     """In sparse traffic most partners are on other topics, so their weight falls this fast with distance."""
     confirmed: tuple[float, float] = (0.5, 0.8)
     """In the second fit a partner counts from not at all to fully, over this range of its likeness."""
-    unconfirmed: float = 0.6
-    """In sparse traffic few partners are confirmed, so the first fit's keep this share of the weight."""
     directions: int = 128
     """The most directions of content. A help desk needs about one for each topic."""
     ridge: float = 0.6
     """Keeps the fit from memorising rare words. A larger one would blur closely related topics."""
-    chance: float = 0.05
+    chance: float = 0.1
     """A direction that the questions foretell less well than this is noise, and is dropped."""
     plain_words: tuple[float, float] = (0.07, 2.0)
     """The weight of plain word overlap, for topics that the fit has not seen, in dense and sparse traffic."""
@@ -110,6 +108,8 @@ class Tuning:
     """It is an addition if they do not say this share of it. Less would withhold mere rewordings."""
     unanimous: int = 20
     """Fewer answers than this may all have the same addition by chance."""
+    minor: float = 0.25
+    """Among those, a part may be such an addition if it makes up less than this share of its answer."""
     everyone: float = 0.9
     """What this share of all answers says is a set phrase, and tells nothing about an asker."""
     echoed: float = 0.3

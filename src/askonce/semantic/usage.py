@@ -42,8 +42,6 @@ class Usage:
         """The term tells nothing about anyone. Being said to many askers is not enough for that."""
         self.commonplace = self.impersonal | (unprompted >= many + affairs)
         """Many answers have the term although their request did not."""
-        self.only_echoed = unprompted <= TUNING.echoed * self.counts
-        """Answers hardly use the term unless their request does."""
         self._asked = asked = vocabulary.counts(questions)
         self.idle = np.zeros(len(vocabulary), bool)
         """Questions on any topic have the term, and it tells nothing of their answers."""
