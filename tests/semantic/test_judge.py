@@ -13,8 +13,13 @@ from askonce.semantic.archive.records import Record
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.neighbours import Neighbourhood, Profile
 from askonce.semantic.notes import notes_on
+from askonce.semantic.partners import by_question, foretold
+from askonce.semantic.similarity import Similarity, asked_in, distances_from
+from askonce.semantic.tuning import TUNING
+from askonce.semantic.vocabulary import Vocabulary
 from askonce.settings.semantic import JudgeSettings
 from testkit.gateways import until
+from testkit.help_desks import RAIL
 from testkit.origin import answer
 from tests.support.help_desk import answer_to, english, intent_of, questions
 
@@ -44,6 +49,33 @@ def test_it_learns_that_wordings_which_share_no_word_are_one_answer(letters):
     plain, fitted = LocalJudge(), LocalJudge(records)
     assert likeness(plain, (0, 0, 0), (0, 1, 1)) < 0.3 < 0.6 < likeness(plain, (0, 0, 0), (1, 0, 0))
     assert likeness(fitted, (0, 0, 0), (1, 0, 0)) < 0.3 < 0.7 < likeness(fitted, (0, 0, 0), (0, 1, 1))
+
+
+def test_a_short_question_scores_less_and_a_very_long_one_gains_little():
+    def grams(text):
+        return asked_in([text], [b"\1"]).grams[0]
+
+    usual = "How do I bring a bicycle on the train?"
+    similarity = Similarity(asked_in([usual] * 3, [b"\1"] * 3))
+    short, plain, long = (similarity.explicitness(grams(text)) for text in ("Bicycle?", usual, str(RAIL)))
+    assert short < 0.8 < plain == 1 < long < 1.15
+
+
+def test_the_fits_inverse_and_sums_are_those_of_the_plain_formulas():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(0, 0.2, (300, 20)).astype(np.float32)
+    distances = distances_from(rows @ rows.T)
+    inverse = np.linalg.inv(np.exp(-distances.astype(float)) + 2 * TUNING.noise * np.eye(300))
+    partners = by_question(distances)
+    assert partners == pytest.approx(np.eye(300) - inverse / inverse.diagonal()[:, None], abs=1e-4)
+
+    # Term 1 is common and term 2 is not. Both follow the question, and terms 3 and 4 do not.
+    has = np.array([rows[:, 0] > 0, rows[:, 1] > 0.2, rng.random(300) < 0.5, rng.random(300) < 0.15]).T
+    bags = [np.flatnonzero(row).astype(np.uint32) + 1 for row in has]
+    seen, repeated = has.sum(0), (has * (partners @ has)).sum(0)
+    expected = ((repeated + 1) / (seen + 2) - seen / 302) / (1 - seen / 302)
+    assert foretold(partners, Vocabulary(bags), bags)[1:] == pytest.approx(expected.clip(0.01), abs=1e-4)
+    assert min(expected[:2]) > 0.3 > max(expected[2:])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import copy
 import itertools
 import random
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from askonce.core.outcome import Reason
 from askonce.semantic.encoders.interface import EncoderError
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.question import ModelAnswer, Question
+from askonce.semantic.tuning import TUNING
 from askonce.settings.semantic import SemanticPolicy
 from testkit.help_desks import LongTail
 from testkit.pictures import filmed, receipt
@@ -41,7 +43,7 @@ def test_it_misses_until_there_is_evidence_which_other_workers_and_restarts_then
 def test_a_new_tenant_is_served_its_own_answers_after_a_few_misses(open_desk):
     desk = open_desk()
     desk.until_served(5)
-    lookups = [desk.ask(answer=lambda q: f"{answer_to(q)} Aye.", scope="other") for _ in range(60)]
+    lookups = [desk.ask(scope="other") for _ in range(60)]
     hits = [lookup.hit for lookup in lookups if lookup.hit]
     assert lookups[0].reason is Reason.NO_NEIGHBOUR
     assert len(hits) > 12
@@ -103,15 +105,59 @@ def test_a_look_alike_that_was_asked_once_costs_no_hits_and_its_rewordings_get_n
     question = "Which seats are {}open to children{}"
     for ending in "?", " please?", ", thanks", "? Thank you":
         desk.ask(question.format("", ending), lambda _: "See page 4471 of the family guide.")
+    before = offer_for(desk, "Which seats are open to kids?")
     desk.ask(question.format("not ", "?"), lambda _: "Ask at counter 9.")
 
-    def offer(text):
-        return desk.tier.look(Question(scope="s", text=text)).offer
-
-    reworded = offer("Which seats are open to kids?")
+    reworded = offer_for(desk, "Which seats are open to kids?")
     assert "4471" in reworded.record.answer
-    assert reworded.band == 0
-    assert offer("What seats aren't open to children?") is None
+    assert reworded.band == before.band
+    assert offer_for(desk, "What seats aren't open to children?") is None
+
+
+def offer_for(desk, text):
+    return desk.tier.look(Question(scope="s", text=text)).offer
+
+
+def test_a_question_with_a_number_does_not_get_the_general_answer_if_answers_repeat_numbers(open_desk):
+    desk, advice = open_desk(), "Open Deliveries to see where the courier is, and when the doorbell will ring"
+    ways = [
+        "where is my parcel{}",
+        "can you track my parcel{}",
+        "I want to locate my parcel{}",
+        "trace parcel{}",
+    ]
+    desk.until_served(5)
+    for number, way in enumerate(ways * 2, 4471):
+        desk.ask(way.format(f" {number}"), lambda _, number=number: f"{advice} for {number}.")
+    for way in ways:
+        desk.ask(way.format(""), lambda _: f"{advice}.")
+    assert offer_for(desk, "where is my parcel, please?")
+    assert not offer_for(desk, "where is my parcel 4472, please?")
+
+
+def test_a_shared_number_does_not_make_two_questions_the_same(open_desk):
+    desk = open_desk()
+    desk.until_served(5)
+    for verb in "refund", "repay", "return", "reimburse", "I want back", "send back", "I expect", "rebate":
+        desk.ask(f"{verb} my 160 dollars", lambda _: "Fill in the repayment form at the ticket office.")
+    assert offer_for(desk, "refund my 160 dollars, please")
+    assert not offer_for(desk, "I expect a refund of my 160 dollars")
+
+
+def test_further_neighbours_are_asked_if_the_nearest_answers_cannot_be_shown(open_desk, monkeypatch):
+    desk, text = open_desk(mode="shadow"), "Hi there, can I bring my bike on the train?"
+    for _ in range(150):
+        desk.ask()
+    monkeypatch.setattr(TUNING, "neighbours", 6)
+    first = desk.tier.look(Question(scope="s", text=text))
+    for record in first.forecast.agreeing:
+        desk.tier.lost(replace(first, offer=first.offer._replace(record=record)))
+    desk.tier.settle()
+    second = desk.tier.look(Question(scope="s", text=text))
+    assert second.offer.record not in first.forecast.agreeing
+    assert second.offer.record in second.forecast.agreeing
+    assert intent_of(second.offer.record.question) == "bike"
+    assert second.forecast.confirmed == first.forecast.confirmed
 
 
 def test_answers_are_learned_while_the_judge_is_being_fitted(open_desk, monkeypatch):

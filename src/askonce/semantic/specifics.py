@@ -39,7 +39,7 @@ def asks_the_same(
     # A rare name or number that both have makes two questions look alike, whatever is asked about it.
     # The score cannot be trusted then, so only idle words may differ.
     shared = usage.counts[usage.vocabulary.slots_of(unpacked(offered.details))]
-    if np.all(shared >= TUNING.commonplace / 2 * usage.size):
+    if np.all(shared >= TUNING.distracting * usage.size):
         return True
     return bool(usage.idle[usage.vocabulary.slots_of(unpacked(packed(differences)))].all())
 

@@ -116,17 +116,19 @@ class Tuning:
     """A term is an echo of the prompt if no more than this share of its uses is unprompted,"""
     commonplace: float = 0.1
     """unless this share of all answers has it unprompted."""
+    distracting: float = 0.05
+    """A figure or name that less than this share of the answers has makes any two questions look alike."""
     smallest_census: int = 250
     """Among fewer answers a rare remark may reach these shares by chance, so they are taken of this many."""
 
     # The bound.
     confidence: float = 0.9
     """Higher confidence takes more trials before the first hit: 95% takes a third more."""
-    cuts: tuple[float, ...] = (0.72, 0.66, 0.61, 0.55, 0.45)
+    cuts: tuple[float, ...] = (0.72, 0.65, 0.59, 0.53, 0.45)
     """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
     loose_budget: float = 0.03
     """so the last cut is used only from this budget on, which has room for them."""
-    weights: tuple[float, ...] = (0.15, 0.3, 0.4, 0.15, 0.1)
+    weights: tuple[float, ...] = (0.15, 0.3, 0.3, 0.25, 0.1)
     """Each cut's weight in the joint test. A looser one has more trials, but more often fails."""
     hope: float = 0.28
     """The error rate, as a share of the budget, that the test is quickest to certify."""
