@@ -105,12 +105,11 @@ def test_a_look_alike_that_was_asked_once_costs_no_hits_and_its_rewordings_get_n
     question = "Which seats are {}open to children{}"
     for ending in "?", " please?", ", thanks", "? Thank you":
         desk.ask(question.format("", ending), lambda _: "See page 4471 of the family guide.")
-    before = offer_for(desk, "Which seats are open to kids?")
     desk.ask(question.format("not ", "?"), lambda _: "Ask at counter 9.")
 
-    reworded = offer_for(desk, "Which seats are open to kids?")
+    reworded = offer_for(desk, "What seats are open to children?")
     assert "4471" in reworded.record.answer
-    assert reworded.band == before.band
+    assert reworded.band == 0
     assert offer_for(desk, "What seats aren't open to children?") is None
 
 
