@@ -5,13 +5,16 @@ python -m benchmarks.semantic_latency [--entries 100000 1000000] [--encoder engl
 The tier learns a help desk whose answers are padded to 150 words. Its scope is then filled up with noisy
 copies of the learned questions, since encoding a million would take an hour. So every lookup lands among
 many near ones, most of which the process has not read before.
+
+The encoder's time is taken twice for the same questions: within the lookups, and in a loop that does nothing
+else. The loop is faster, since the model then stays in the processor's caches.
 """
 
 import argparse
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -21,9 +24,10 @@ from msgspec.structs import replace
 
 from askonce.semantic.archive.index import as_rows, quantize
 from askonce.semantic.archive.opening import open_archive
-from askonce.semantic.attaching import open_tier
+from askonce.semantic.encoders.interface import Vectors
 from askonce.semantic.encoders.loading import load_encoder
 from askonce.semantic.question import ModelAnswer, Question
+from askonce.semantic.tier import SemanticTier
 from askonce.semantic.vocabulary import unit
 from askonce.settings.semantic import SemanticSettings
 from benchmarks.harness.processes import require
@@ -47,14 +51,29 @@ def padded(answer: str, rng: random.Random) -> str:
     return answer
 
 
-def cpu_ms(
-    work: Callable[[str], object], texts: list[str], finish: Callable[[], None] = lambda: None
-) -> float:
-    began = time.process_time()
-    for text in texts:
-        work(text)
-    finish()
-    return (time.process_time() - began) * 1000 / len(texts)
+class TimedEncoder:
+    def __init__(self, name: str) -> None:
+        self._encoder = encoder = load_encoder(name)
+        self.name, self.dimensions, self.readable = encoder.name, encoder.dimensions, encoder.readable
+        self._seconds = 0.0
+
+    def encode(self, texts: Sequence[str]) -> Vectors:
+        began = time.process_time()
+        vectors = self._encoder.encode(texts)
+        self._seconds += time.process_time() - began
+        return vectors
+
+    def beside(self, work: Callable[[str], object], texts: list[str]) -> str:
+        """The cells for the work's CPU time for each text, and for its ratios to the encoder's."""
+        self._seconds, began = 0.0, time.process_time()
+        for text in texts:
+            work(text)
+        spent, within = time.process_time() - began, self._seconds
+        for text in texts:
+            self.encode([text])
+        return (
+            f"{spent * 1000 / len(texts):.2f} | {spent / within:.1f} | {spent / (self._seconds - within):.1f}"
+        )
 
 
 def fill(folder: Path, entries: int) -> None:
@@ -70,23 +89,23 @@ def fill(folder: Path, entries: int) -> None:
             archive.store.add(record, markers._replace(key=key), time.time())
 
 
-def learn(settings: SemanticSettings, folder: Path, faq: Written, texts: list[str]) -> float:
+def learn(settings: SemanticSettings, folder: Path, faq: Written, texts: list[str]) -> str:
     """The CPU time of a miss, with the judging, storing and fitting that follow it."""
-    rng, intents = random.Random(0), dict(faq.questions)
+    rng, intents, encoder = random.Random(0), dict(faq.questions), TimedEncoder(settings.encoder)
     answers = {text: padded(faq.answer(intents[text]), rng) for text in texts}
-    with closing(open_tier(replace(settings, mode="shadow"), folder)) as tier:
+    with closing(SemanticTier(replace(settings, mode="shadow"), open_archive(folder), encoder)) as tier:
 
         def miss(text: str) -> None:
             tier.learn(tier.look(Question(scope="", text=text)), ModelAnswer(text, answers[text]))
             tier.catch_up()
 
-        return cpu_ms(miss, texts, tier.settle)
+        return encoder.beside(miss, texts)
 
 
-def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) -> tuple[float, float, float]:
-    """The seconds until the first hit, then the CPU time of a lookup and the share that were hits."""
-    began, hits = time.perf_counter(), []
-    with closing(open_tier(settings, folder)) as tier:
+def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) -> str:
+    """The CPU time of a lookup after a restart, the share that were hits, and the seconds until the first."""
+    began, hits, encoder = time.perf_counter(), [], TimedEncoder(settings.encoder)
+    with closing(SemanticTier(settings, open_archive(folder), encoder)) as tier:
 
         def look(text: str) -> bool:
             hits.append(tier.look(Question(scope="", text=text), auditable=False).hit is not None)
@@ -98,7 +117,10 @@ def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) ->
             tier.catch_up()
         require(hits[-1], "nothing was served after the restart")
         seconds = time.perf_counter() - began
-        return seconds, cpu_ms(look, list(islice(unasked, _TIMED))), sum(hits) / len(hits)
+        # What is still being loaded would count as the lookups' CPU time.
+        tier.settle()
+        cells = encoder.beside(look, list(islice(unasked, _TIMED)))
+        return f"{cells} | {sum(hits) / len(hits):.0%} | {seconds:.1f}"
 
 
 def main() -> None:
@@ -110,23 +132,15 @@ def main() -> None:
         Written("rail", random.Random(0), 8000),
         SemanticSettings(mode="on", encoder=arguments.encoder),
     )
-    unasked, encoder = (text for text, _ in faq.questions), load_encoder(arguments.encoder)
-    lessons = list(islice(unasked, _LEARNED))
-
-    def beside_encoder(ms: float) -> str:
-        encoding = cpu_ms(lambda text: encoder.encode([text]), lessons[:_TIMED])
-        return f"{ms:.2f} | {ms / encoding:.1f}"
-
-    print("| Work | CPU ms | Times the encoder's | Served | Restart to first hit, s |\n" + "|---" * 5 + "|")
+    unasked = (text for text, _ in faq.questions)
+    print("| Work | CPU ms | Times the encoder's within it | In a loop | Served | Restart to first hit, s |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as name:
-        print(f"| A miss, with learning | {beside_encoder(learn(settings, Path(name), faq, lessons))} | | |")
+        folder, lessons = Path(name), list(islice(unasked, _LEARNED))
+        print(f"| A miss, with learning | {learn(settings, folder, faq, lessons)} | | |")
         for entries in [_LEARNED, *sorted(arguments.entries)]:
-            fill(Path(name), entries)
-            seconds, ms, share = restart(settings, Path(name), unasked)
-            print(
-                f"| A lookup among {entries:,} | {beside_encoder(ms)} | {share:.0%} | {seconds:.1f} |",
-                flush=True,
-            )
+            fill(folder, entries)
+            print(f"| A lookup among {entries:,} | {restart(settings, folder, unasked)} |", flush=True)
 
 
 if __name__ == "__main__":
