@@ -22,8 +22,9 @@ class Tuning:
     """The most directions of content. A help desk needs about one for each topic."""
     ridge: float = 0.6
     """Keeps the fit from memorising rare words. A larger one would blur closely related topics."""
-    chance: float = 0.1
-    """A direction that the questions foretell less well than this is noise, and is dropped."""
+    chance: float = 0.05
+    """A direction that the questions foretell less well than this is noise, and is dropped. Twice as much
+    would also drop those that tell close topics apart, and the trials cannot show the errors that follow."""
     plain_words: tuple[float, float] = (0.07, 2.0)
     """The weight of plain word overlap, for topics that the fit has not seen, in dense and sparse traffic."""
     alike: tuple[float, float] = (0.72, 0.98)
