@@ -24,7 +24,8 @@ log = logging.getLogger("askonce")
 
 PAGE_BYTES = 4096
 _OLDEST_SQLITE = (3, 24)
-_SIGNAL_BYTES = 8
+_RANDOM_BYTES = 8
+_SIGNAL_BYTES = _RANDOM_BYTES + 16
 _MOST_EXTENSIONS = 40
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -38,6 +39,12 @@ class Busy(StoreError):
 
 class DiskFull(StoreError):
     """The change does not fit even with the reserve. A smaller one, or one that adds nothing, still may."""
+
+
+class Damaged(sqlite3.DatabaseError):
+    """Corruption that SQLite did not notice. It is handled like any that SQLite reports."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 class DatabaseFiles:
@@ -66,14 +73,22 @@ class DatabaseFiles:
         with contextlib.suppress(FileExistsError):
             self.database.touch(mode=0o600, exist_ok=False)
         with open(self._signal_file, "r+b", opener=open_private) as file:
-            if file.seek(0, os.SEEK_END) < _SIGNAL_BYTES:
-                file.write(bytes(_SIGNAL_BYTES))
-                file.flush()
+            file.write(bytes(max(_SIGNAL_BYTES - file.seek(0, os.SEEK_END), 0)))
+            file.flush()
             self.signal = mmap.mmap(file.fileno(), _SIGNAL_BYTES)
 
     def signal_change(self) -> None:
         """A random value needs no read-modify-write, so writers cannot undo each other."""
-        self.signal[:] = os.urandom(_SIGNAL_BYTES)
+        self.signal[:_RANDOM_BYTES] = os.urandom(_RANDOM_BYTES)
+
+    @property
+    def reached(self) -> bytes:
+        """A position that the database has reached, kept outside it so that going back can be noticed."""
+        return bytes(self.signal[_RANDOM_BYTES:])
+
+    @reached.setter
+    def reached(self, position: bytes) -> None:
+        self.signal[_RANDOM_BYTES:] = position
 
     def discard(self) -> None:
         for ending in ("-wal", "-shm", ""):

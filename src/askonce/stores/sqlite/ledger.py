@@ -1,21 +1,27 @@
 """The ledger and its markers, in SQL."""
 
+import secrets
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing, suppress
 
 import msgspec
+from xxhash import xxh3_64_digest
 
-from askonce.core.errors import StoreError
 from askonce.core.invalidation import EVERYTHING, Change, Ledger, Markers
-from askonce.stores.sqlite.files import DatabaseFiles
+from askonce.stores.sqlite.files import Damaged, DatabaseFiles
 
 _RAISE = """INSERT INTO markers VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
     SET value = max(value, excluded.value), counter = max(counter, excluded.counter),
         raised = excluded.raised"""
+_AGREED_LEDGER = """ledger AS first NOT INDEXED JOIN ledger AS second INDEXED BY ledger_copy
+    USING (epoch, counter, notes)"""
 # One statement, so that the epoch and the markers come from one snapshot.
-_READ_MARKERS = """SELECT NULL, epoch FROM ledger
-    UNION ALL SELECT name, markers.value FROM json_each(?) AS wanted JOIN markers ON name = wanted.value"""
+_READ_MARKERS = """SELECT NULL, epoch, epoch FROM ledger
+    UNION ALL SELECT wanted.value, first.value, second.value FROM json_each(?) AS wanted
+    LEFT JOIN markers AS first INDEXED BY sqlite_autoindex_markers_1 ON first.name = wanted.value
+    LEFT JOIN markers AS second INDEXED BY markers_copy ON second.name = wanted.value
+    WHERE first.name NOT NULL OR second.name NOT NULL"""
 _PRUNE_BATCH = 5000
 
 
@@ -24,16 +30,42 @@ def as_json(values: Collection[str]) -> str:
     return msgspec.json.encode(list(values)).decode()
 
 
+def new_epoch() -> str:
+    return secrets.token_hex(8)
+
+
 def read_ledger(db: sqlite3.Connection) -> Ledger:
-    row = db.execute("SELECT epoch, counter, notes FROM ledger").fetchone()
+    row = db.execute(f"SELECT epoch, counter, notes FROM {_AGREED_LEDGER}").fetchone()
     if row is None:
-        raise StoreError("the ledger is missing")
+        raise Damaged("the two copies of the ledger differ")
     return Ledger(*row)
 
 
 def read_markers(db: sqlite3.Connection, names: Collection[str]) -> Markers:
-    values = dict(db.execute(_READ_MARKERS, (as_json(names),)).fetchall())
+    values = {}
+    for name, value, copy in db.execute(_READ_MARKERS, (as_json(names),)).fetchall():
+        if value != copy or value is None:
+            raise Damaged("the two copies of a marker differ")
+        values[name] = value
     return Markers(values.pop(None, ""), values)
+
+
+def position_of(ledger: Ledger) -> bytes:
+    """How far a ledger has come. Within one epoch, a later position sorts after an earlier one."""
+    return xxh3_64_digest(ledger.epoch.encode()) + ledger.counter.to_bytes(8)
+
+
+def renew_if_behind(db: sqlite3.Connection, reached: bytes) -> bool:
+    """Start a new epoch if the ledger has gone back from a position that it had reached. True if it has.
+
+    SQLite silently drops the rest of a write-ahead log after a damaged page, and the invalidations in it.
+    """
+    ledger = read_ledger(db)
+    position = position_of(ledger)
+    if position[:8] != reached[:8] or position >= reached:
+        return False
+    db.execute("UPDATE ledger SET epoch = ? WHERE epoch = ?", (new_epoch(), ledger.epoch))
+    return True
 
 
 def apply_change(db: sqlite3.Connection, change: Change, now: float) -> Ledger | None:
@@ -79,7 +111,7 @@ def discard_if_spent(files: DatabaseFiles, now: float) -> Change | None:
             if last_expiry is None or last_expiry > now or files.identity() != opened:
                 return None
             floors = dict(db.execute("SELECT name, value FROM markers WHERE floor").fetchall())
-            kept = Change(floors=floors, notes=read_ledger(db).notes)
+            kept = Change(floors=floors, notes=db.execute("SELECT notes FROM ledger").fetchone()[0])
             files.discard()
             return kept
     return None

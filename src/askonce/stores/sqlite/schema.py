@@ -1,11 +1,11 @@
 """The tables of format version 1, and the additions to them that a file may not have yet."""
 
-import secrets
 import sqlite3
 from pathlib import Path
 
 from askonce.core.entry import FORMAT_VERSION
 from askonce.core.errors import SettingsError
+from askonce.stores.sqlite.ledger import new_epoch
 
 # Payloads have a table of their own, so that sweeps and touches do not read or rewrite them.
 _STATEMENTS = (
@@ -73,21 +73,27 @@ _ADDITIONS = (
             WHERE up_to = old.id;
     END""",
 )
-EMPTY_PAGES = 20
+# SQLite keeps no checksums, and one changed byte could hide a marker or lower the counter. These indexes
+# are second copies, which SQLite keeps in step and every read compares with the first.
+_SECOND_COPIES = (
+    "CREATE INDEX IF NOT EXISTS ledger_copy ON ledger (epoch, counter, notes)",
+    "CREATE INDEX IF NOT EXISTS markers_copy ON markers (name, value)",
+)
+EMPTY_PAGES = 22
 
 
 def _version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _has_additions(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'terms_erased'").fetchall())
+def _has(db: sqlite3.Connection, name: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())
 
 
 def _remove_unreadable_trigger(db: sqlite3.Connection) -> None:
     """Existing files have a trigger that SQLite before 3.35 cannot parse, and so it calls them corrupt."""
     try:
-        _has_additions(db)
+        _has(db, "entry_added")
     except sqlite3.DatabaseError as error:
         if "(entry_added)" not in str(error):
             raise
@@ -104,16 +110,15 @@ def prepare(db: sqlite3.Connection, path: Path) -> None:
             "upgrade askonce or choose another data folder"
         )
     _remove_unreadable_trigger(db)
-    if _has_additions(db):
+    if _has(db, "markers_copy"):
         return
     db.execute("PRAGMA journal_mode = WAL")
     with db:
         db.execute("BEGIN IMMEDIATE")
-        # Another process may have done either step while this one waited for the lock.
+        # Another process may have done any step while this one waited for the lock.
         if _version(db) == 0:
             for statement in _STATEMENTS:
                 db.execute(statement)
-            db.execute("INSERT INTO ledger VALUES (?, 0, x'')", (secrets.token_hex(8),))
-        if not _has_additions(db):
-            for statement in _ADDITIONS:
-                db.execute(statement)
+            db.execute("INSERT INTO ledger VALUES (?, 0, x'')", (new_epoch(),))
+        for statement in (*(() if _has(db, "terms_erased") else _ADDITIONS), *_SECOND_COPIES):
+            db.execute(statement)

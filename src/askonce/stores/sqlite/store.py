@@ -25,7 +25,15 @@ from askonce.stores.sqlite import entries as rows
 from askonce.stores.sqlite import index, records, schema
 from askonce.stores.sqlite.clock import SteadyClock
 from askonce.stores.sqlite.files import Busy, DatabaseFiles, DiskFull, SqliteConnection, log, verify
-from askonce.stores.sqlite.ledger import apply_change, discard_if_spent, prune_some, read_ledger, read_markers
+from askonce.stores.sqlite.ledger import (
+    apply_change,
+    discard_if_spent,
+    position_of,
+    prune_some,
+    read_ledger,
+    read_markers,
+    renew_if_behind,
+)
 from askonce.stores.sqlite.reserve import LEFT_FOR_OTHERS
 from askonce.stores.sqlite.writer import Writer
 
@@ -80,6 +88,9 @@ class SqliteStore:
 
     def _prepare(self, db: sqlite3.Connection, path: Path) -> None:
         schema.prepare(db, path)
+        if renew_if_behind(db, self._files.reached):
+            self._files.signal_change()
+            log.error("%s has lost its last changes: all entries were invalidated", path)
         if self._clock.resume(db, self._runtime.now()):
             self._files.signal_change()
             log.warning("the clock went back, so the age of entries is unknown: all were invalidated")
@@ -126,18 +137,14 @@ class SqliteStore:
         return ledger if signal == self._files.signal[:] else None
 
     async def _reread_ledger(self) -> Ledger:
-        def read(db: sqlite3.Connection) -> Ledger:
-            # The signal is read first, so that a change which lands in between is noticed next time.
-            signal, ledger = self._files.signal[:], read_ledger(db)
-            if self._seen[1].epoch not in ("", ledger.epoch):
-                log.warning(
-                    "%s was replaced: revision floors and version labels are lost", self._files.database
-                )
-            self._seen = signal, self._seen[1] if ledger == self._seen[1] else ledger
-            return self._seen[1]
-
+        # The signal is read first, so that a change or a new file that comes after it is noticed next time.
+        signal = self._files.signal[:]
         self._quick.follow()
-        return await self._read(read)
+        ledger, (_, known) = await self._read(read_ledger), self._seen
+        if known.epoch not in ("", ledger.epoch):
+            log.warning("%s was replaced: revision floors and version labels are lost", self._files.database)
+        seen = self._seen = signal, known if ledger == known else ledger
+        return seen[1]
 
     async def markers(self, names: Collection[str]) -> Markers:
         return await self._read(lambda db: read_markers(db, names))
@@ -151,6 +158,8 @@ class SqliteStore:
             result = self._durable.transact(work)
         if self._durable.follow():
             raise StoreError(f"{self._files.database} was replaced during the write")
+        if isinstance(result, Ledger):
+            self._files.reached = position_of(result)
         if result:
             self._files.signal_change()
         return result
