@@ -29,6 +29,7 @@ TRAFFIC = {
     "swapped": "half-way, each intent takes another's answer",
     "revised": "half-way, one figure changes in every answer",
     "some-revised": "half-way, one figure changes in a sixth of the answers",
+    "some-replaced": "half-way, a sixth of the intents get an answer that was never given before",
 }
 
 
@@ -55,6 +56,10 @@ def traffic(faq: Faq, kind: str, rng: random.Random) -> Iterator[Request]:
         elif kind == "unrelated" or (kind == "noisy" and rng.random() < 0.04):
             intent = rng.choice(intents)
         elif kind == "swapped" and late:
+            intent = intents[place - 1]
+        elif kind == "some-replaced" and place % 6 == 0:
+            continue  # These intents only lend their answers.
+        elif kind == "some-replaced" and place % 6 == 1 and late:
             intent = intents[place - 1]
         elif kind.endswith("revised"):
             reference = 100 + place + 500 * (late and (kind == "revised" or place % 6 == 0))

@@ -1,24 +1,29 @@
 import copy
 import itertools
 import random
+import sys
 import threading
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 from askonce.core.errors import StoreError
 from askonce.core.outcome import Reason
+from askonce.semantic.domains import Profiles
 from askonce.semantic.encoders.interface import EncoderError
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.semantic.tuning import TUNING
+from askonce.semantic.vote import Ballot
 from askonce.settings.semantic import SemanticPolicy
 from testkit.help_desks import LongTail
 from testkit.pictures import filmed, receipt
 from tests.support.help_desk import answer_to, english, intent_of, questions
 
 both_archives = pytest.mark.parametrize("place", ["embedded", "redis"], indirect=True)
+CHANGED = "That service has ended. Kindly ring the depot about a courier."
 
 
 def offered_intent(lookup):
@@ -43,10 +48,10 @@ def test_it_misses_until_there_is_evidence_which_other_workers_and_restarts_then
 def test_a_new_tenant_is_served_its_own_answers_after_a_few_misses(open_desk):
     desk = open_desk()
     desk.until_served(5)
-    lookups = [desk.ask(scope="other") for _ in range(60)]
+    lookups = [desk.ask(scope="other") for _ in range(90)]
     hits = [lookup.hit for lookup in lookups if lookup.hit]
     assert lookups[0].reason is Reason.NO_NEIGHBOUR
-    assert len(hits) > 12
+    assert len(hits) > 30
     assert all(hit.key.startswith("other/") for hit in hits)
 
 
@@ -143,10 +148,15 @@ def test_a_shared_number_does_not_make_two_questions_the_same(open_desk):
     assert not offer_for(desk, "I expect a refund of my 160 dollars")
 
 
-def test_further_neighbours_are_asked_if_the_nearest_answers_cannot_be_shown(open_desk, monkeypatch):
+@pytest.mark.parametrize("contradicted", [False, True])
+def test_further_neighbours_are_asked_if_the_nearest_answers_cannot_be_shown(
+    open_desk, monkeypatch, contradicted
+):
     desk, text = open_desk(mode="shadow"), "Hi there, can I bring my bike on the train?"
     for _ in range(150):
         desk.ask()
+    if contradicted:
+        desk.ask("what are the rules for bicycles, then?", lambda _: CHANGED)
     monkeypatch.setattr(TUNING, "neighbours", 6)
     first = desk.tier.look(Question(scope="s", text=text))
     for record in first.forecast.agreeing:
@@ -157,6 +167,37 @@ def test_further_neighbours_are_asked_if_the_nearest_answers_cannot_be_shown(ope
     assert second.offer.record in second.forecast.agreeing
     assert intent_of(second.offer.record.question) == "bike"
     assert second.forecast.confirmed == first.forecast.confirmed
+    assert (len(first.forecast.surprises), len(second.forecast.surprises)) == (0, contradicted)
+
+
+def about(desk, intent):
+    return (text for text, its in desk.asked if its == intent)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_miss_suspends_the_expected_answer_only_if_its_own_was_never_given_before(open_desk, is_new):
+    desk = open_desk()
+    text = next(about(desk, "bike"))
+    desk.until_served(20)
+    answer = CHANGED if is_new else answer_to(next(about(desk, "food")))
+    assert desk.ask("What are the rules for bicycles in York?", lambda _: answer).offer is None
+    lookup = desk.tier.look(Question(scope="s", text=text), auditable=False)
+    assert lookup.offer is not None
+    assert (lookup.hit is None) == is_new
+
+
+def test_an_old_answer_is_no_candidate_once_the_judge_has_taken_the_new_one_for_a_rewording(open_desk):
+    desk = open_desk(mode="shadow")
+    for _ in range(100):
+        desk.ask()
+    for text in itertools.islice(about(desk, "bike"), 2):
+        probe = desk.ask(text, lambda _: CHANGED).probe
+    archive = desk.tier.archive
+    reader = Profiles(LocalJudge(archive.records(archive.newest(probe.domain, 200))))
+    vote = Ballot(text, probe.vector, False, reader).among(archive.nearest(probe.scope, probe.vector, 40), 0)
+    answers = [record.answer for record in vote.forecast.agreeing]
+    assert CHANGED in answers and len(answers) > 10
+    assert {answers[place] for place, _ in vote.candidates} == {CHANGED}
 
 
 def test_answers_are_learned_while_the_judge_is_being_fitted(open_desk, monkeypatch):
@@ -234,6 +275,19 @@ def test_a_topic_that_has_lost_its_answers_gets_no_other(open_desk):
     about_food = [text for text, intent in desk.asked if intent == "food"]
     assert len(about_food) > 50
     assert not any(desk.tier.look(Question(scope="s", text=text), False).hit for text in about_food)
+
+
+def test_an_erasure_empties_every_cache_of_words(open_desk):
+    desk = open_desk()
+    desk.until_served()
+    packages = ("askonce.semantic.", "askonce.answers.")
+    reading = [module for name, module in sys.modules.items() if name.startswith(packages)]
+    caches = {one for module in reading for one in vars(module).values() if isinstance(one, type(cache(id)))}
+    assert sum(one.cache_info().currsize > 0 for one in caches) > 4
+    erase(desk.tier)
+    desk.tier.settle()
+    # That one holds only single letters.
+    assert {one.__name__ for one in caches if one.cache_info().currsize} <= {"_script"}
 
 
 def test_what_another_worker_has_erased_is_not_offered(open_desk):

@@ -7,9 +7,9 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from enum import IntEnum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
+from askonce.answers.memo import memoized
 from askonce.answers.numerals import in_digits, with_plain_durations
 from askonce.answers.words import (
     CHINESE_OPPOSITES,
@@ -242,7 +242,7 @@ def _role_of(token: str) -> tuple[_Role, str]:
     return _role_of_word(token) if token.isalpha() or len(token) == 1 else _role_of_other(token)
 
 
-@lru_cache(maxsize=32_768)
+@memoized(32_768)
 def _role_of_word(token: str) -> tuple[_Role, str]:
     word = token.casefold()
     if token in _MONTHS:

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+
+from askonce.answers.memo import memoized
 
 HAN = "\u3400-\u9fff"
 """The range of Chinese characters, for use in a pattern."""
@@ -92,7 +93,7 @@ _CANONICAL = {
 }
 
 
-@lru_cache(maxsize=32_768)
+@memoized(32_768)
 def stem(word: str) -> str:
     bare = _uninflected(word)
     return _CANONICAL.get(bare, bare)
@@ -105,7 +106,7 @@ for _pair in f"{_OPPOSITES} {CHINESE_OPPOSITES}".split():
     _LISTED[_other].add(_one)
 
 
-@lru_cache(maxsize=32_768)
+@memoized(32_768)
 def opposites(term: str) -> frozenset[str]:
     """The stem's listed opposites, and whatever a reversing prefix would make of it, be it a word or not."""
     found = set(_LISTED.get(term, ()))

@@ -19,12 +19,17 @@ from askonce.semantic.partners import Content, Nearest, by_question, confirmed, 
 from askonce.semantic.similarity import Similarity, asked_in
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
-from askonce.semantic.vocabulary import Floats, Slots, commonest, sketches, unit
+from askonce.semantic.vocabulary import Floats, Halves, Slots, commonest, sketches, unit
 
 FEWEST_FITTED = 40
 _SKETCH = 256
 """Plain word overlap is computed on a random projection with this many dimensions."""
 _LARGEST_VOCABULARY = 6000
+
+
+def words_in(answers: Halves) -> Floats:
+    """The part of answers' vectors that measures plain word overlap, with no fitted direction in it."""
+    return unit(answers[:, -_SKETCH:].astype(np.float32))
 
 
 class LocalJudge:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from secrets import randbits
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -47,15 +48,16 @@ class Learner:
                 self._count(lookup, offer, domain, 0, wrong=True)
             return
         record, notes, said = _record_of(lookup, answer)
-        unlike, contradicts = (
-            _faults(record.answer, said, notes, forecast, domain.profiles) if forecast else (False, False)
+        unlike, contradicts, novel = (
+            _compare(record.answer, said, notes, forecast, domain.profiles) if forecast else _Comparison()
         )
         wrong = unlike or contradicts
+        surprised = novel or (wrong and offer is not None)
         if not self.read_only:
-            record.notes = pack_notes(replace(notes, surprised=wrong and offer is not None))
+            record.notes = pack_notes(replace(notes, surprised=surprised))
             record.id = self.archive.add(record, answer.epoch, answer.marker_limits, self.now())
             domain.tally("learned")
-        if forecast is not None and not wrong and not lookup.audit:
+        if forecast is not None and not (wrong or novel or lookup.audit):
             domain.audits.note_passed()
         if forecast is None or offer is None:
             return
@@ -65,7 +67,7 @@ class Learner:
                 others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
                 review = Review(trial, record, offer.record, forecast._replace(others=others))
                 self.model_judge.review(review, domain)
-        elif wrong and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
+        elif surprised and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
             # The old answers would outvote the new one for good.
             self.archive.remove(self._outdated(record, forecast, domain.profiles))
 
@@ -110,12 +112,24 @@ def _record_of(lookup: Lookup, answer: ModelAnswer) -> tuple[Record, Notes, Clai
     return record, notes, said
 
 
-def _faults(text: str, said: Claims, notes: Notes, forecast: Forecast, reader: Profiles) -> tuple[bool, bool]:
-    """Whether the fresh answer is unlike the agreeing ones, and whether it contradicts them."""
+class _Comparison(NamedTuple):
+    """How a fresh answer differs from the agreeing ones."""
+
+    unlike: bool = False
+    contradicts: bool = False
+    novel: bool = False
+    """It differs, and is no other topic's usual answer either, so the model may have changed its answer."""
+
+
+def _compare(text: str, said: Claims, notes: Notes, forecast: Forecast, reader: Profiles) -> _Comparison:
     judge, size, near = reader.judge, len(forecast.agreeing), reader.of(forecast.agreeing + forecast.others)
     likeness = dots(judge.answer_vectors([notes]).astype(np.float16), answers_of(near))[0]
     closest = [forecast.agreeing[place].answer for place in np.argsort(-likeness[:size])]
-    return is_unlike(likeness, near[:size], judge), _contradicts(text, said, closest, judge.rewords)
+    contradicts = _contradicts(text, said, closest, judge.rewords)
+    is_known = likeness >= TUNING.known
+    differs = size >= TUNING.settled and (contradicts or not is_known[:size].any())
+    novel = differs and all(other.notes.surprised for other in compress(near[size:], is_known[size:]))
+    return _Comparison(is_unlike(likeness, near[:size], judge), contradicts, novel)
 
 
 def _contradicts(text: str, fresh: Claims, agreeing: list[str], rewords: bool) -> bool:

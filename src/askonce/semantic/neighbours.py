@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from askonce.semantic.archive.records import Record
-from askonce.semantic.judge import LocalJudge
+from askonce.semantic.judge import LocalJudge, words_in
 from askonce.semantic.notes import ASIDE, ASKED, BRIEF, DENIED, FIGURE, NAME, Notes, notes_of, terms_and_marks
 from askonce.semantic.similarity import asked_in, distances_from
 from askonce.semantic.tuning import TUNING
@@ -44,7 +44,7 @@ class Neighbourhood:
         self._closeness = kernel[-1, :-1]
         self._inverse = np.linalg.inv(kernel[:-1, :-1] + TUNING.noise * np.eye(len(profiles)))
 
-        answers = answers_of(profiles)
+        self._answers = answers = answers_of(profiles)
         self._cosines = dots(answers, answers)
         # Freely worded answers are less alike than scripted ones, so each is measured by its best matches.
         closest = np.sort(self._cosines)[:, :-1][:, -TUNING.closest :].mean(1)
@@ -80,11 +80,12 @@ class Neighbourhood:
         self.related: list[int] = np.flatnonzero(~agree & (self._likeness[leader] > TUNING.related)).tolist()
         """Those of the others whose answers have much in common with it."""
 
-    def candidates(self, explicitness: float, least_score: float) -> list[tuple[int, float]]:
+    def candidates(self, explicitness: float, least_score: float, latest: int) -> list[tuple[int, float]]:
         """The places in `agreeing` and the scores of the answers that could be certified, the best first.
 
-        The score is an answer's lead over its strongest rival. It is reduced if the answer's own question
-        calls for something else than this one does, as it does when two topics have answers much alike.
+        `latest` is the place there of the newest answer. The score is an answer's lead over its strongest
+        rival. It is reduced if the answer's own question calls for something else than this one does, as it
+        does when two topics have answers much alike.
         """
         places, votes = self.agreeing, self._votes
         rival = ((1 - self._same[places]) * votes @ self._same).max(1).clip(0)
@@ -95,8 +96,18 @@ class Neighbourhood:
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
         scores = (self._support[places] - rival) * match**self._strictness * explicitness
         ranked = np.argsort(-(scores * self._closeness[places] ** TUNING.nearness))
-        ranked = ranked[scores[ranked] >= least_score]
+        ranked = ranked[((scores >= least_score) & self._is_current(latest))[ranked]]
         return list(zip(ranked.tolist(), scores[ranked].tolist(), strict=True))
+
+    def _is_current(self, latest: int) -> NDArray[np.bool_]:
+        """For each agreeing answer, whether the latest of them shares about the usual words with it.
+
+        If the model changes its answer, the next fit sees two answers to like questions and takes them for
+        two wordings of one. So this check does without the fit.
+        """
+        words = words_in(self._answers[self.agreeing])
+        usual = (np.square(words.sum(0)).sum() - len(words)) / (len(words) * (len(words) - 1))
+        return np.asarray(words @ words[latest] >= TUNING.current * usual)
 
 
 def is_unlike(likeness: Floats, agreeing: Sequence[Profile], judge: LocalJudge) -> bool:

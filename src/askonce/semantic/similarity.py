@@ -7,12 +7,12 @@ weight on the letters that tell answers apart, and the answer that a linear fit 
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from askonce.answers.memo import memoized
 from askonce.answers.words import HAN
 from askonce.semantic.archive.index import as_rows
 from askonce.semantic.notes import Terms, hash_of, packed, unpacked
@@ -57,7 +57,7 @@ def _grams_in(text: str) -> Terms:
     return unpacked(packed(grams))
 
 
-@lru_cache(maxsize=8192)
+@memoized(8192)
 def _grams_of(word: str) -> tuple[int, ...]:
     word = f"<{word}>"
     return tuple(hash_of(word[start : start + _GRAM]) for start in range(max(len(word) - _GRAM + 1, 1)))

@@ -9,6 +9,7 @@ from functools import partial
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
+from askonce.answers.memo import forget_memoized
 from askonce.core.outcome import Reason
 from askonce.semantic.archive.archive import Archive
 from askonce.semantic.archive.records import Record
@@ -17,7 +18,6 @@ from askonce.semantic.domains import Domain, Domains
 from askonce.semantic.encoders.interface import Encoder, EncoderError
 from askonce.semantic.encoders.local import CrossEncoder
 from askonce.semantic.evidence import Ruling
-from askonce.semantic.guards import verdict
 from askonce.semantic.images.encoders import ImageEncoder
 from askonce.semantic.learner import Learner
 from askonce.semantic.lookup import Finder, Lookup, Probe
@@ -219,5 +219,5 @@ class SemanticTier:
     def _routine(self) -> bool:
         if (erasures := self._domains.share()) != self._erasures:
             self._erasures = erasures
-            verdict.forget()
+            forget_memoized()
         return self.archive.tidy(self._now())

@@ -141,10 +141,18 @@ class Tuning:
     # Noticing a change.
     longest_run: int = 15
     """One in this many hits is checked at least, which limits the harm when every answer changes at once."""
+    shortest_run: int = 4
+    """Each answer may have this many hits between checks from the start. With 6, changes broke the budget."""
     broken: float = 5.0
     """The detector looks for an error rate of this many budgets."""
     alarm: float = 7.0
     """The log-odds at which it stops the tier: at a budget of 1%, five failed audits in quick succession."""
+    known: float = 0.5
+    """An answer that is less like each stored one than this is novel. It suspends the expected answer,"""
+    settled: int = 6
+    """if that one has been given this often. Among rarer topics, novel answers are usual."""
+    current: float = 0.55
+    """An answer that shares fewer words with the latest one than this share of the usual is not offered."""
     outdated: int = 3
     """After this many answers in a row contradict the stored ones, those are removed."""
 

@@ -57,13 +57,13 @@ class Ballot:
         if len(places := around.agreeing) < 2:
             return None
         agreeing, others = [near[place] for place in places], sorted(set(range(len(near))).difference(places))
-        confirmed = max(record.id for record in agreeing)
+        confirmed, latest = max((record.id, place) for place, record in enumerate(agreeing))
         surprises = [near[n].id for n in others if profiles[n].notes.surprised and near[n].id > confirmed]
         return Vote(
             Forecast(agreeing, [near[other] for other in others], surprises, confirmed),
             [profiles[place].notes for place in places],
             [profiles[place].notes for place in around.related],
-            around.candidates(self._explicitness, least_score),
+            around.candidates(self._explicitness, least_score, latest),
         )
 
     def _without_look_alike(self, around: Neighbourhood, near: list[Record]) -> Neighbourhood:

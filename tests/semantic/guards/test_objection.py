@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from askonce.semantic.guards.reading import read
-from askonce.semantic.guards.verdict import forget, objection
+from askonce.semantic.guards.verdict import objection
 from testkit.traps import passing, read_rows
 
 HERE = Path(__file__).parent
@@ -144,12 +143,6 @@ def test_other_languages_err_towards_a_miss(known, trap):
 def test_any_text_agrees_with_itself(text):
     assert objection(text, [text]) in (None, "no_content")
     objection(text + "\ud800", LOCKER)
-
-
-def test_forgetting_drops_the_questions():
-    objection("How do I lock it?", LOCKER)
-    forget()
-    assert read.cache_info().currsize == 0
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
+from askonce.answers.memo import memoized
 from askonce.answers.words import unit_at
 from askonce.semantic.guards.scanning import normalised, scan
 from askonce.semantic.guards.symbols import expressions_in
@@ -55,7 +55,7 @@ class ParsedQuestion:
     """Terms and markers, with an empty string wherever anything else stood."""
 
 
-@lru_cache(maxsize=16_384)
+@memoized(16_384)
 def read(question: str) -> ParsedQuestion:
     text = normalised(question)
     tokens = _with_conjunctions(_with_particles(scan(text)))

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from functools import lru_cache
 
+from askonce.answers.memo import memoized
 from askonce.answers.numerals import in_digits
 from askonce.answers.words import HAN, stem
 from askonce.semantic.guards import chinese, english
@@ -88,7 +88,7 @@ def _pieces(text: str) -> list[Token]:
     return tokens
 
 
-@lru_cache(maxsize=32_768)
+@memoized(32_768)
 def _word(text: str) -> Token:
     return Token(Kind.WORD, text)
 
@@ -151,7 +151,7 @@ def _meaning(phrase: str, opening: bool, following: list[Token]) -> tuple[Token,
     return meaning
 
 
-@lru_cache(maxsize=32_768)
+@memoized(32_768)
 def _stemmed(token: Token) -> Token:
     if not token.text.isascii():
         return token

@@ -42,11 +42,6 @@ def objection(
     return found
 
 
-def forget() -> None:
-    """Drop every question that this process has kept for speed."""
-    read.cache_clear()
-
-
 class _Group:
     def __init__(self, questions: Sequence[str], is_idle: Callable[[str], bool]) -> None:
         self._is_idle = is_idle
