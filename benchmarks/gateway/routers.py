@@ -4,7 +4,7 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from statistics import median
 
@@ -220,6 +220,18 @@ async def replayed(
     }
 
 
+def _in_rotation(rig: Rig, measure: Callable[[str], Coroutine[None, None, Row]]) -> list[Row]:
+    """Each router's median figures. The machine's speed drifts, so the routers take turns."""
+    runs: dict[str, list[Row]] = {name: [] for name in filter(rig.wants, ROUTERS)}
+    for _ in range(rig.repeats):
+        for name, rows in runs.items():
+            rows.append(uvloop.run(measure(name)))
+    return [
+        rows[0] | {column: median(float(row[column]) for row in rows) for column in rows[0].keys() - {"Row"}}
+        for rows in runs.values()
+    ]
+
+
 def _beside_smg(rows: list[Row], targets: dict[str, float]) -> list[Row]:
     """Add a row with askonce's figures as shares of smg's. A target is the largest share that is wanted."""
     named = {str(row["Row"]).partition(",")[0]: row for row in rows}
@@ -236,8 +248,7 @@ def streams(rig: Rig) -> list[Row]:
     """Paced streams, beside compiled routers"""
     raise_descriptor_limit()
     with pinned(rig.load_core):
-        wanted = filter(rig.wants, ROUTERS)
-        rows = [uvloop.run(_streams(rig, name, _STREAMS, _TOKENS, _TOKENS_A_SECOND)) for name in wanted]
+        rows = _in_rotation(rig, lambda name: _streams(rig, name, _STREAMS, _TOKENS, _TOKENS_A_SECOND))
         slow = [uvloop.run(_streams(rig, "askonce", _SLOW_STREAMS, 20, 1))] if rig.wants("slow") else []
     return _beside_smg(rows, {"CPU µs a token": 1.2, "New connection, ms": 1.5}) + slow
 
@@ -249,10 +260,7 @@ def routed(rig: Rig) -> list[Row]:
         traces.recorded(rig.trace)[:_ROUTED] if rig.trace else simulation.loaded("agents", 1000, _REPLICAS, 2)
     )
     with pinned(rig.load_core):
-        rows = [
-            uvloop.run(
-                replayed(name, requests, rig.speed, lambda urls, name=name: [_router(rig, name, urls)])
-            )
-            for name in filter(rig.wants, ROUTERS)
-        ]
+        rows = _in_rotation(
+            rig, lambda name: replayed(name, requests, rig.speed, lambda urls: [_router(rig, name, urls)])
+        )
     return _beside_smg(rows, {"CPU µs a request": 1.0, "p90 wait, of round robin's": 0.7})

@@ -186,13 +186,31 @@ def test_a_miss_suspends_the_expected_answer_only_if_its_own_was_never_given_bef
     assert (lookup.hit is None) == is_new
 
 
+def test_an_answer_that_changes_in_one_word_is_not_taken_to_confirm_the_old_one(open_desk):
+    desk, answer = (
+        open_desk(),
+        "Bicycles are {} on every train, and you will find their racks in the last coach.",
+    )
+
+    def saying(word):
+        return lambda text: answer.format(word) if intent_of(text) == "bike" else answer_to(text)
+
+    desk.until_served(20, answer=saying("allowed"))
+    lookups = [desk.ask(text, saying("forbidden")) for text in itertools.islice(about(desk, "bike"), 25)]
+    after_the_first_miss = itertools.dropwhile(lambda lookup: lookup.hit, lookups)
+    assert {one.hit.answer for one in after_the_first_miss if one.hit} == {answer.format("forbidden")}
+
+
 def test_an_old_answer_is_no_candidate_once_the_judge_has_taken_the_new_one_for_a_rewording(open_desk):
     desk = open_desk(mode="shadow")
     for _ in range(100):
         desk.ask()
     for text in itertools.islice(about(desk, "bike"), 2):
-        probe = desk.ask(text, lambda _: CHANGED).probe
-    archive = desk.tier.archive
+        lookup = desk.tier.look(Question(scope="s", text=text))
+        # Without its forecast, the new answer is stored as no surprise.
+        desk.tier.learn(replace(lookup, forecast=None), ModelAnswer(text, CHANGED))
+    desk.tier.settle()
+    archive, probe = desk.tier.archive, lookup.probe
     reader = Profiles(LocalJudge(archive.records(archive.newest(probe.domain, 200))))
     vote = Ballot(text, probe.vector, False, reader).among(archive.nearest(probe.scope, probe.vector, 40), 0)
     answers = [record.answer for record in vote.forecast.agreeing]

@@ -100,3 +100,10 @@ def test_a_database_that_is_replaced_while_the_ledger_is_read_is_left_at_the_nex
         reader._quick.follow = follow_and_be_overtaken
         run(reader.ledger())
         assert not is_current(reader, begun)
+
+
+def test_a_name_with_a_nul_in_it_is_invalidated_like_any_other(tmp_path):
+    with opened(tmp_path) as store:
+        run(store.record(Change(marks=("depends:a\0b",), floors={"floor:a\0b": 7})))
+        found = run(store.markers(["depends:a", "depends:a\0b", "floor:a\0b"]))
+    assert found.values == {"depends:a\0b": 1, "floor:a\0b": 7}

@@ -67,7 +67,7 @@ class Learner:
                 others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
                 review = Review(trial, record, offer.record, forecast._replace(others=others))
                 self.model_judge.review(review, domain)
-        elif surprised and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
+        elif wrong and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
             # The old answers would outvote the new one for good.
             self.archive.remove(self._outdated(record, forecast, domain.profiles))
 
@@ -124,7 +124,8 @@ class _Comparison(NamedTuple):
 def _compare(text: str, said: Claims, notes: Notes, forecast: Forecast, reader: Profiles) -> _Comparison:
     judge, size, near = reader.judge, len(forecast.agreeing), reader.of(forecast.agreeing + forecast.others)
     likeness = dots(judge.answer_vectors([notes]).astype(np.float16), answers_of(near))[0]
-    closest = [forecast.agreeing[place].answer for place in np.argsort(-likeness[:size])]
+    ranked = (forecast.agreeing[place] for place in np.argsort(-likeness[:size]))
+    closest = [record.answer for record in ranked if record.id not in forecast.surprises]
     contradicts = _contradicts(text, said, closest, judge.rewords)
     is_known = likeness >= TUNING.known
     differs = size >= TUNING.settled and (contradicts or not is_known[:size].any())

@@ -83,9 +83,9 @@ class Neighbourhood:
     def candidates(self, explicitness: float, least_score: float, latest: int) -> list[tuple[int, float]]:
         """The places in `agreeing` and the scores of the answers that could be certified, the best first.
 
-        `latest` is the place there of the newest answer. The score is an answer's lead over its strongest
-        rival. It is reduced if the answer's own question calls for something else than this one does, as it
-        does when two topics have answers much alike.
+        `latest` is the place there of the last one that confirmed the others. The score is an answer's lead
+        over its strongest rival. It is reduced if the answer's own question calls for something else than
+        this one does, as it does when two topics have answers much alike.
         """
         places, votes = self.agreeing, self._votes
         rival = ((1 - self._same[places]) * votes @ self._same).max(1).clip(0)

@@ -57,8 +57,12 @@ class Ballot:
         if len(places := around.agreeing) < 2:
             return None
         agreeing, others = [near[place] for place in places], sorted(set(range(len(near))).difference(places))
-        confirmed, latest = max((record.id, place) for place, record in enumerate(agreeing))
-        surprises = [near[n].id for n in others if profiles[n].notes.surprised and near[n].id > confirmed]
+        # A surprise may look like the rest and contradict it in one word, so it confirms nothing.
+        _, confirmed, latest = max(
+            (not profiles[n].notes.surprised, near[n].id, place) for place, n in enumerate(places)
+        )
+        surprised = [record.id for record, one in zip(near, profiles, strict=True) if one.notes.surprised]
+        surprises = [id for id in surprised if id > confirmed]
         return Vote(
             Forecast(agreeing, [near[other] for other in others], surprises, confirmed),
             [profiles[place].notes for place in places],

@@ -2,7 +2,7 @@
 
 import secrets
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 
 import msgspec
@@ -25,7 +25,7 @@ _READ_MARKERS = """SELECT NULL, epoch, epoch FROM ledger
 _PRUNE_BATCH = 5000
 
 
-def as_json(values: Collection[str]) -> str:
+def as_json(values: Iterable[str]) -> str:
     """For `json_each`, which takes any number of values where placeholders do not."""
     return msgspec.json.encode(list(values)).decode()
 
@@ -42,12 +42,20 @@ def read_ledger(db: sqlite3.Connection) -> Ledger:
 
 
 def read_markers(db: sqlite3.Connection, names: Collection[str]) -> Markers:
-    values = {}
-    for name, value, copy in db.execute(_READ_MARKERS, (as_json(names),)).fetchall():
+    found = {}
+    for name, value, copy in db.execute(_READ_MARKERS, (as_json(map(_as_stored, names)),)).fetchall():
         if value != copy or value is None:
             raise Damaged("the two copies of a marker differ")
-        values[name] = value
-    return Markers(values.pop(None, ""), values)
+        found[name] = value
+    epoch = found.pop(None, "")
+    return Markers(
+        epoch, found and {name: found[key] for name in names if (key := _as_stored(name)) in found}
+    )
+
+
+def _as_stored(name: str) -> str:
+    """`json_each` cuts a text at a NUL. Two names that become one here only invalidate each other."""
+    return name.replace("\0", "\1")
 
 
 def position_of(ledger: Ledger) -> bytes:
@@ -74,8 +82,9 @@ def apply_change(db: sqlite3.Connection, change: Change, now: float) -> Ledger |
         return None
     after = Ledger(before.epoch, before.counter + 1, before.notes if change.notes is None else change.notes)
     db.execute("UPDATE ledger SET counter = ?, notes = ?", (after.counter, after.notes))
-    db.executemany(_RAISE, ((name, after.counter, after.counter, now, False) for name in change.marks))
-    db.executemany(_RAISE, ((name, value, after.counter, now, True) for name, value in change.floors.items()))
+    for values, is_floor in (dict.fromkeys(change.marks, after.counter), False), (change.floors, True):
+        rows = ((_as_stored(name), value, after.counter, now, is_floor) for name, value in values.items())
+        db.executemany(_RAISE, rows)
     return after
 
 

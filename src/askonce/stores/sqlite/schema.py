@@ -110,7 +110,7 @@ def prepare(db: sqlite3.Connection, path: Path) -> None:
             "upgrade askonce or choose another data folder"
         )
     _remove_unreadable_trigger(db)
-    if _has(db, "markers_copy"):
+    if _has(db, "ledger_copy") and _has(db, "markers_copy"):
         return
     db.execute("PRAGMA journal_mode = WAL")
     with db:
