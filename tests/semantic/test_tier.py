@@ -1,7 +1,7 @@
 import copy
+import gc
 import itertools
 import random
-import sys
 import threading
 from dataclasses import replace
 from functools import cache
@@ -299,8 +299,8 @@ def test_an_erasure_empties_every_cache_of_words(open_desk):
     desk = open_desk()
     desk.until_served()
     packages = ("askonce.semantic.", "askonce.answers.")
-    reading = [module for name, module in sys.modules.items() if name.startswith(packages)]
-    caches = {one for module in reading for one in vars(module).values() if isinstance(one, type(cache(id)))}
+    caches = [one for one in gc.get_objects() if type(one) is type(cache(id))]
+    caches = [one for one in caches if str(one.__module__).startswith(packages)]
     assert sum(one.cache_info().currsize > 0 for one in caches) > 4
     erase(desk.tier)
     desk.tier.settle()

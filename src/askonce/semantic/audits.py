@@ -34,7 +34,8 @@ class AuditSchedule:
             # If only a few answers change, checks of the others show nothing, so each has a run of its own.
             own_run = self._own_runs[confirmed] = self._own_runs.get(confirmed, 0) + 1
             # With several changed answers, the hits until one is checked may add up to a few such runs.
-            longest_own = max(TUNING.shortest_run, affordable / -math.log(1 - TUNING.confidence))
+            with_margin = affordable / -math.log(1 - TUNING.confidence)
+            longest_own = max(2, min(affordable, TUNING.short_run), with_margin)
             overdue = self._run > longest * self._patience or own_run > longest_own
             # Audits for any reason count toward the rate. The half rounds the gap to the nearest hit.
             self._since_audit += 1

@@ -53,7 +53,7 @@ class Tuning:
     # Foretelling the answer from the nearest questions.
     neighbours: int = 40
     """Enough to hold the rivals of a topic. The cost of a lookup grows with the square."""
-    wider: int = 80
+    wider: int = 128
     """This many are asked if all the answers of those must be withheld. Most freely worded answers must."""
     noise: float = 0.1
     """Allows for the same question getting different answers."""
@@ -141,8 +141,9 @@ class Tuning:
     # Noticing a change.
     longest_run: int = 15
     """One in this many hits is checked at least, which limits the harm when every answer changes at once."""
-    shortest_run: int = 4
-    """Each answer may have this many hits between checks from the start. With 6, changes broke the budget."""
+    short_run: int = 4
+    """An answer may have this many hits between checks once the budget can pay for one such run. With 6, a
+    change to several answers broke the budget."""
     broken: float = 5.0
     """The detector looks for an error rate of this many budgets."""
     alarm: float = 7.0
