@@ -51,6 +51,7 @@ def test_a_new_tenant_is_served_its_own_answers_after_a_few_misses(open_desk):
     lookups = [desk.ask(scope="other") for _ in range(90)]
     hits = [lookup.hit for lookup in lookups if lookup.hit]
     assert lookups[0].reason is Reason.NO_NEIGHBOUR
+    assert sum(bool(lookup.hit) for lookup in lookups[:60]) > 12
     assert len(hits) > 30
     assert all(hit.key.startswith("other/") for hit in hits)
 

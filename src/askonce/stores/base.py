@@ -1,5 +1,6 @@
 """What every store provides. A method that cannot do its work raises StoreError, without a long wait."""
 
+import secrets
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import Protocol
@@ -13,6 +14,10 @@ from askonce.settings.store import StoreLimits
 STORE_TIMEOUT = 0.2
 """Seconds that a request may wait for a store that does not answer; the promise to users is 250 ms."""
 MOST_MARKERS = 1_000_000
+
+
+def new_epoch() -> str:
+    return secrets.token_hex(8)
 
 
 class Lease(Struct, frozen=True, gc=False):

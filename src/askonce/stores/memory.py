@@ -1,6 +1,5 @@
 """A store inside one process, with least-recently-used eviction. Replay runs on it."""
 
-import secrets
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +13,7 @@ from askonce.core.entry import Entry, EntryMeta, decode_meta, encode_meta
 from askonce.core.invalidation import EVERYTHING, Change, Ledger, Markers
 from askonce.settings.store import StoreLimits, StoreSettings
 from askonce.stores import base
-from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage, WordsOf
+from askonce.stores.base import Candidate, CandidateFilter, Claim, Lease, Page, StoreUsage, WordsOf, new_epoch
 
 T = TypeVar("T")
 
@@ -113,7 +112,7 @@ class MemoryStore:
         self.limits = StoreLimits(**settings.stated_limits)
         self._now = now
         self._limit = self.limits.capacity
-        self._ledger = MemoryLedger(secrets.token_hex(8))
+        self._ledger = MemoryLedger(new_epoch())
         self._entries: OrderedDict[str, _PackedEntry] = OrderedDict()
         self._owned: dict[str, OrderedDict[str, None]] = {}
         """The keys of each owner who has a quota, least recently used first."""

@@ -5,7 +5,6 @@ connection, which shows whether the server that ran the script still has the his
 """
 
 import logging
-import secrets
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from askonce.core.entry import FORMAT_VERSION
 from askonce.core.errors import StoreError
 from askonce.core.invalidation import Ledger
+from askonce.stores.base import new_epoch
 from askonce.stores.redis import continuity
 from askonce.stores.redis.connections import Command
 from askonce.stores.redis.continuity import Guarantees, ServerState
@@ -149,7 +149,7 @@ class LedgerHash:
                 held, gap = continuity.taken_over(held, state), _COUNTER_GAP
             else:
                 epoch, held = (
-                    secrets.token_hex(8),
+                    new_epoch(),
                     Guarantees(since=state.now if state.replicated_bytes else 0),
                 )
         if state.replicas and self._can_wait is None:

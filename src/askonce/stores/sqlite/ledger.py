@@ -1,6 +1,5 @@
 """The ledger and its markers, in SQL."""
 
-import secrets
 import sqlite3
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
@@ -9,6 +8,7 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from askonce.core.invalidation import EVERYTHING, Change, Ledger, Markers
+from askonce.stores.base import new_epoch
 from askonce.stores.sqlite.files import Damaged, DatabaseFiles
 
 _RAISE = """INSERT INTO markers VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
@@ -28,10 +28,6 @@ _PRUNE_BATCH = 5000
 def as_json(values: Iterable[str]) -> str:
     """For `json_each`, which takes any number of values where placeholders do not."""
     return msgspec.json.encode(list(values)).decode()
-
-
-def new_epoch() -> str:
-    return secrets.token_hex(8)
 
 
 def read_ledger(db: sqlite3.Connection) -> Ledger:
@@ -120,6 +116,7 @@ def discard_if_spent(files: DatabaseFiles, now: float) -> Change | None:
             if last_expiry is None or last_expiry > now or files.identity() != opened:
                 return None
             floors = dict(db.execute("SELECT name, value FROM markers WHERE floor").fetchall())
+            # A file that could not be prepared may have no second copy of the ledger to compare.
             kept = Change(floors=floors, notes=db.execute("SELECT notes FROM ledger").fetchone()[0])
             files.discard()
             return kept

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from askonce.core.entry import FORMAT_VERSION
 from askonce.core.errors import SettingsError
-from askonce.stores.sqlite.ledger import new_epoch
+from askonce.stores.base import new_epoch
 
 # Payloads have a table of their own, so that sweeps and touches do not read or rewrite them.
 _STATEMENTS = (
@@ -120,5 +120,8 @@ def prepare(db: sqlite3.Connection, path: Path) -> None:
             for statement in _STATEMENTS:
                 db.execute(statement)
             db.execute("INSERT INTO ledger VALUES (?, 0, x'')", (new_epoch(),))
-        for statement in (*(() if _has(db, "terms_erased") else _ADDITIONS), *_SECOND_COPIES):
+        if not _has(db, "terms_erased"):
+            for statement in _ADDITIONS:
+                db.execute(statement)
+        for statement in _SECOND_COPIES:
             db.execute(statement)
