@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from askonce.semantic import bound
 from askonce.semantic.audits import AuditSchedule
@@ -93,6 +94,16 @@ def test_the_detector_stops_a_broken_tier_and_not_a_sound_one(rate, stops):
     for number in range(60 if stops else 3000):
         evidence.add(trial(500 + number, rng.random() < rate))
     assert (evidence.stopped_at is not None) is stops
+
+
+@pytest.mark.parametrize(("in_doubt", "state"), [(True, "serving"), (False, "learning")])
+def test_only_offers_that_could_have_been_served_count_against_the_certificate(in_doubt, state):
+    evidence = Evidence()
+    for number in range(350):
+        evidence.add(trial(number, False))
+    for number in range(350, 354):
+        evidence.add(replace(trial(number, True), novel=True, in_doubt=in_doubt and number > 350))
+    assert (evidence.state, evidence.changed) == (state, 352 if in_doubt else 355)
 
 
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():

@@ -265,6 +265,19 @@ def test_when_one_answer_changes_its_old_wordings_go(open_desk):
     assert all("7 pounds" in answer for answer in food)
 
 
+def test_once_one_answer_has_changed_no_other_is_served_until_the_model_gives_it_again(open_desk):
+    desk = open_desk()
+    desk.until_served(60, answer=lambda q: priced(q, 5))
+    wifi = Question(scope="s", text=next(about(desk, "wifi")))
+    assert desk.tier.look(wifi, auditable=False).hit
+    next(text for text in about(desk, "food") if not desk.ask(text, lambda q: priced(q, 7)).hit)
+    trials, doubted = desk.standing.trials, desk.tier.look(wifi, auditable=False)
+    assert (doubted.reason, intent_of(doubted.offer.record.question)) == (Reason.EVIDENCE, "wifi")
+    desk.ask(wifi.text, lambda q: priced(q, 5))
+    assert desk.tier.look(wifi, auditable=False).hit
+    assert desk.standing.trials == trials
+
+
 def test_a_model_that_begins_to_refuse_stops_it(open_desk):
     desk = open_desk()
     desk.until_served(100, most=300)

@@ -29,6 +29,10 @@ class Trial(Struct, array_like=True):
     marked: bool = False
     """A person gave the verdict."""
     period: int = 0
+    novel: bool = False
+    """The model's answer was one that no neighbour has had."""
+    in_doubt: bool = False
+    """The offer could not have been served, since its answer had not been given since the last change."""
 
 
 class Ruling(Struct):
@@ -63,6 +67,8 @@ class Evidence(Struct):
     stopped_at: float | None = None
     since: int = 0
     """The records up to this one were stored before the last stop, and no longer count."""
+    changed: int = 0
+    """The record that last showed a change. Answers often change together, so all older ones are in doubt."""
     served_before: int = 0
     """`served` at the last stop."""
     recent: list[Trial] = []
@@ -95,7 +101,11 @@ class Evidence(Struct):
             return
         if self.trials >= TUNING.first_period << (len(self.periods) - 1):
             self.periods.append(bound.no_counts())
-        self.periods[-1][trial.band][trial.wrong] += 1
+        # The bound is about what may be served. Whether a trial counts was settled before its outcome.
+        if not trial.in_doubt:
+            self.periods[-1][trial.band][trial.wrong] += 1
+            if trial.wrong and trial.novel:
+                self.changed = max(self.changed, trial.id)
         self.audits += trial.audit
         self.audits_wrong += trial.audit and trial.wrong
         self.recent.append(replace(trial, period=len(self.periods) - 1))
@@ -111,8 +121,8 @@ class Evidence(Struct):
         self.audits_wrong += trial.audit * (trial.wrong - was_wrong)
         if trial.offered > self.since:
             counts = self.periods[trial.period][trial.band]
-            counts[was_wrong] -= 1
-            counts[trial.wrong] += 1
+            counts[was_wrong] -= not trial.in_doubt
+            counts[trial.wrong] += not trial.in_doubt
             if trial.band <= self.watched:
                 self._watch(self._step(trial.wrong) - self._step(was_wrong), self.recent[-1])
 

@@ -62,7 +62,7 @@ class Learner:
         if forecast is None or offer is None:
             return
         if not forecast.surprises:
-            trial = self._count(lookup, offer, domain, record.id, wrong)
+            trial = self._count(lookup, offer, domain, record.id, wrong, novel)
             if self.model_judge is not None and not contradicts:
                 others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
                 review = Review(trial, record, offer.record, forecast._replace(others=others))
@@ -86,10 +86,11 @@ class Learner:
         )
         return [record for record in offered if record.scope == scope]
 
-    def _count(self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool) -> Trial:
+    def _count(self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool, novel: bool = False) -> Trial:
         newest = max(self.archive.newest(domain.name, 1), default=0) if wrong else 0
         unkept = -1 - randbits(48)
         trial = Trial(id or unkept, offer.record.id, offer.band, wrong, lookup.audit, self.now(), newest)
+        trial.novel, trial.in_doubt = novel, lookup.in_doubt
         domain.add(trial)
         return trial
 

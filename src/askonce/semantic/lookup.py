@@ -62,6 +62,8 @@ class Lookup:
     offer: Offer | None = None
     audit: bool = False
     """The offer is certified, and the model is asked all the same."""
+    in_doubt: bool = False
+    """Some answer has changed since the model last gave the offered one."""
 
     @property
     def hit(self) -> Record | None:

@@ -169,6 +169,7 @@ class SemanticTier:
         evidence = domain.evidence
         nearest = partial(self._still_counting, probe, evidence.since)
         obstacle = self._finder.fill_in(lookup, nearest, domain.profiles, evidence.budget, self._now())
+        lookup.in_doubt = lookup.forecast is not None and lookup.forecast.confirmed < evidence.changed
         if obstacle or not self._is_certified(lookup, domain):
             return Reason.OVER_BUDGET if evidence.state == "stopped" else obstacle or Reason.EVIDENCE
         if self.settings.mode == "shadow":
@@ -191,7 +192,8 @@ class SemanticTier:
         assert lookup.forecast is not None
         # A certificate is worth nothing while the audits that might withdraw it are piling up unread.
         keeping_up = self._background.urgent <= _MOST_UNJUDGED_AUDITS
-        return lookup.offer.band <= domain.evidence.band and not lookup.forecast.surprises and keeping_up
+        suspended = lookup.in_doubt or lookup.forecast.surprises
+        return lookup.offer.band <= domain.evidence.band and not suspended and keeping_up
 
     def _learn(self, lookup: Lookup, domain: Domain, answer: ModelAnswer | None) -> None:
         self._learner.learn(lookup, domain, answer)
