@@ -106,6 +106,16 @@ def test_only_offers_that_could_have_been_served_count_against_the_certificate(i
     assert (evidence.state, evidence.changed) == (state, 352 if in_doubt else 355)
 
 
+@pytest.mark.parametrize(("changed", "stops"), [(0.25, False), (0.9, True)])
+def test_answers_in_doubt_stop_the_tier_only_if_most_of_them_have_changed(changed, stops):
+    evidence, rng = Evidence(), random.Random(1)
+    for number in range(500):
+        evidence.add(trial(number, False))
+    for number in range(500, 560):
+        evidence.add(replace(trial(number, rng.random() < changed), in_doubt=True))
+    assert (evidence.stopped_at is not None) is stops
+
+
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
     evidence = Evidence()
     evidence.add(trial(0, True))

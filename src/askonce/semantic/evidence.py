@@ -111,7 +111,7 @@ class Evidence(Struct):
         self.recent.append(replace(trial, period=len(self.periods) - 1))
         del self.recent[:-_RECENT]
         if trial.band <= self.watched:
-            self._watch(self._step(trial.wrong), trial)
+            self._watch(self._step(trial.wrong, trial.in_doubt), trial)
 
     def _overrule(self, ruling: Ruling) -> None:
         trial = next((one for one in reversed(self.recent) if one.id == ruling.id), None)
@@ -124,11 +124,16 @@ class Evidence(Struct):
             counts[was_wrong] -= not trial.in_doubt
             counts[trial.wrong] += not trial.in_doubt
             if trial.band <= self.watched:
-                self._watch(self._step(trial.wrong) - self._step(was_wrong), self.recent[-1])
+                step = self._step(trial.wrong, trial.in_doubt) - self._step(was_wrong, trial.in_doubt)
+                self._watch(step, self.recent[-1])
 
-    def _step(self, wrong: bool) -> float:
+    def _step(self, wrong: bool, in_doubt: bool) -> float:
         broken = min(TUNING.broken * self.budget, (1 + self.budget) / 2)
-        return math.log(broken / self.budget if wrong else (1 - broken) / (1 - self.budget))
+        failure = math.log(broken / self.budget)
+        if wrong:
+            return failure
+        # Answers in doubt are not served, so they stop the tier only if most of them have changed.
+        return -failure if in_doubt else math.log((1 - broken) / (1 - self.budget))
 
     def _watch(self, step: float, latest: Trial) -> None:
         self.suspicion = max(self.suspicion + step, 0.0)

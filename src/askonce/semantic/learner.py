@@ -86,7 +86,9 @@ class Learner:
         )
         return [record for record in offered if record.scope == scope]
 
-    def _count(self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool, novel: bool = False) -> Trial:
+    def _count(
+        self, lookup: Lookup, offer: Offer, domain: Domain, id: int, wrong: bool, novel: bool = False
+    ) -> Trial:
         newest = max(self.archive.newest(domain.name, 1), default=0) if wrong else 0
         unkept = -1 - randbits(48)
         trial = Trial(id or unkept, offer.record.id, offer.band, wrong, lookup.audit, self.now(), newest)
