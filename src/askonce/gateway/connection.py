@@ -17,14 +17,15 @@ from askonce.core.errors import CutStream, RequestError
 from askonce.gateway.app import Gateway
 from askonce.gateway.upload import Upload
 from askonce.proxy.http import Body, Header, Reply, Request, header
-from askonce.proxy.upstream import Relaying
-from askonce.runtime.aio import Deadline
+from askonce.proxy.upstream import Relaying, is_spent
 from askonce.settings.base import MEGABYTE
 
 log = logging.getLogger("askonce")
 
 IDLE_SECONDS = 75
 """This is above the 60 s of common load balancers, which would otherwise send into a closing connection."""
+_IDLE_CHECKS = 15
+"""All connections are checked this often in that time, which costs less than a timer for each."""
 _MOST_HEADER_BYTES = MEGABYTE
 _MOST_UNREAD = MEGABYTE // 2
 """Beyond this many bytes that nobody has read, the caller has to wait."""
@@ -56,6 +57,13 @@ class Connections:
         self.open: set[CallerConnection] = set()
         self._held: list[Iterator[bool]] = []
 
+    async def drop_idle(self) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            await asyncio.sleep(IDLE_SECONDS / _IDLE_CHECKS)
+            for connection in list(self.open):
+                connection.check_idle()
+
     def answer_soon(self, steps: Iterator[bool]) -> None:
         """The steps are taken once the other requests that have already arrived are read.
 
@@ -82,7 +90,7 @@ class CallerConnection(asyncio.Protocol):
         "_header_bytes",
         "_headers",
         "_held",
-        "_idle",
+        "_idle_checks",
         "_loop",
         "_parser",
         "_queue",
@@ -114,11 +122,12 @@ class CallerConnection(asyncio.Protocol):
         """That of the first request. The parser is slow to tell it, and a client does not change it."""
         self._unsent = 0
         """How many bytes the caller had not taken when its time last ran out."""
+        self._idle_checks = 0
+        """How many checks have passed since the caller sent something, or its reply ended."""
         self._gateway = gateway
         self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._parser = HttpRequestParser(self)
-        self._idle = Deadline(self._timed_out)
         self._queue: deque[_Pending] = deque()
         self._url = b""
         self._headers: list[Header] = []
@@ -137,11 +146,14 @@ class CallerConnection(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
-    def _timed_out(self) -> None:
+    def check_idle(self) -> None:
         """Drop a caller who sends nothing that is due, or who takes nothing of its reply."""
+        self._idle_checks += 1
+        if self._idle_checks <= _IDLE_CHECKS:
+            return
         earlier, self._unsent = self._unsent, self._transport.get_write_buffer_size()
         waits_for_caller = self._reading and len(self._queue) == 1 and self._upload is not None
-        self._idle.set(IDLE_SECONDS)
+        self._idle_checks = 0
         if self._unsent and self._unsent == earlier:
             # A polite close would wait for ever for these bytes to be sent.
             self._transport.abort()
@@ -153,14 +165,12 @@ class CallerConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
         self._connections.open.add(self)
-        self._idle.set(IDLE_SECONDS)
 
     def eof_received(self) -> None:
         self._finish_held()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._connections.open.discard(self)
-        self._idle.cancel()
         self._closing = True
         if self._queue:
             first = self._queue[0]
@@ -180,7 +190,7 @@ class CallerConnection(asyncio.Protocol):
             writable.set_result(None)
 
     def data_received(self, data: bytes) -> None:
-        self._idle.set(IDLE_SECONDS)
+        self._idle_checks = 0
         if self._header_bytes is not None:
             if self._header_bytes > _MOST_HEADER_BYTES:
                 return self._refuse("the request's headers are larger than 1 MB")
@@ -240,7 +250,7 @@ class CallerConnection(asyncio.Protocol):
     def _resume_reading(self) -> None:
         if not (self._reading or self._transport.is_closing()):
             self._reading = True
-            self._idle.set(IDLE_SECONDS)
+            self._idle_checks = 0
             self._transport.resume_reading()
 
     # What the parser calls
@@ -362,7 +372,7 @@ class CallerConnection(asyncio.Protocol):
                 self._queue.clear()
                 self._transport.close()
             else:
-                self._idle.set(IDLE_SECONDS)
+                self._idle_checks = 0
                 if self._queue:
                     self._start_next()
                 if len(self._queue) <= 1:
@@ -409,6 +419,10 @@ class CallerConnection(asyncio.Protocol):
         if isinstance(body, Relaying):
             body.relay = self._write_piece
         while chunk := await body.read():
+            if self._chunked and is_spent(body) and not self._transport.is_closing():
+                # A write of its own for the end would cost as much as a token does.
+                self._transport.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(chunk), chunk))
+                return
             while not self._write_piece(chunk):
                 if self._writable is None:
                     raise CutStream("the caller has left")

@@ -29,6 +29,9 @@ def bind(settings: Settings) -> socket.socket:
     try:
         # On Windows this option would let a second gateway take the same port.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+        if sys.platform == "linux":
+            # The worker is then woken once for a new connection and its request, and not for each.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
         listener.bind((settings.host, settings.port))
     except OSError as error:
         listener.close()
@@ -54,11 +57,13 @@ async def serving(
             listener.listen(_BACKLOG)
             listener.setblocking(False)
             accepting = asyncio.create_task(_accept(gateway, listener, connections))
+            dropping = asyncio.create_task(connections.drop_idle())
             try:
                 yield
             finally:
                 accepting.cancel()
-                await asyncio.wait([accepting])
+                dropping.cancel()
+                await asyncio.wait([accepting, dropping])
                 listener.close()
                 await _drain(connections.open, drain_seconds)
 

@@ -10,7 +10,7 @@ from askonce.protocols.generating import EventAccumulator
 from askonce.proxy.http import Header, Reply, Response
 from askonce.proxy.response_headers import OWN_HEADERS, read_directives, vary_names
 from askonce.proxy.stored import STORED_HEADERS, StoredResponse, varying
-from askonce.proxy.upstream import Relaying, UpstreamRequest
+from askonce.proxy.upstream import Relaying, UpstreamRequest, is_spent
 from askonce.runtime.base import LARGE_BYTES, Compute, Runtime
 from askonce.settings.policy import Rules
 
@@ -115,6 +115,10 @@ class CheckedResponse(Relaying):
     @property
     def arrived(self) -> bool:
         return self._response.arrived
+
+    @property
+    def is_spent(self) -> bool:
+        return self.verdict is not None and is_spent(self._response)
 
     @property
     def oversized(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from askonce.core.outcome import Outcome, Reason
 from askonce.protocols.base import Json
-from askonce.proxy.http import Request, Response, content_type
+from askonce.proxy.http import Body, Request, Response, content_type
 from askonce.proxy.plan import Plan
 
 
@@ -39,6 +39,15 @@ class Relaying:
     # that a piece touches has slots, which are quicker to reach than ordinary attributes.
     __slots__ = ("relay",)
     relay: Callable[[bytes], bool] | None
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is known that `read` has given the last piece, and would now return b""."""
+        return False
+
+
+def is_spent(body: Body | None) -> bool:
+    return isinstance(body, Relaying) and body.is_spent
 
 
 class Upstream(Protocol):

@@ -6,7 +6,7 @@ from askonce.core.errors import CutStream
 from askonce.core.outcome import NO_USAGE
 from askonce.protocols.registry import RESPONSES
 from askonce.proxy.http import Header, Response
-from askonce.proxy.upstream import Relaying, UpstreamRequest
+from askonce.proxy.upstream import Relaying, UpstreamRequest, is_spent
 from askonce.routing.diagnosis.sampler import DiagnosisSampler
 from askonce.routing.inputs import stored_response
 from askonce.routing.pool import Backend
@@ -29,7 +29,7 @@ class InFlightRequest(Relaying):
         self.relay = None
         self.status = 0
         self._response: Response | None = None
-        self._closed = self._has_begun = False
+        self._closed = False
         self._call = call
         self._backend = backend
         self._router = router
@@ -48,24 +48,38 @@ class InFlightRequest(Relaying):
     def arrived(self) -> bool:
         return self._response is not None and self._response.arrived
 
+    @property
+    def is_spent(self) -> bool:
+        return is_spent(self._response)
+
     async def read(self) -> bytes:
         assert self._response is not None
-        # The router needs to see the first piece, and a response's id. The rest can go past it.
-        if self._has_begun and not self._seeks_id and isinstance(self._response, Relaying):
-            self._response.relay = self.relay
+        if isinstance(self._response, Relaying):
+            self._response.relay = self._pass_on
         try:
             chunk = await self._response.read()
         except CutStream:
             self._backend.answered(well=False)
             raise
-        router, assignment, self._has_begun = self._router, self._assignment, True
+        self._see(chunk)
+        return chunk
+
+    def _pass_on(self, chunk: bytes) -> bool:
+        self._see(chunk)
+        # The router needs to see the first piece, and a response's id. The rest can go past it.
+        if not self._seeks_id and isinstance(self._response, Relaying):
+            self._response.relay = self.relay
+        return self.relay is not None and self.relay(chunk)
+
+    def _see(self, chunk: bytes) -> None:
+        """A piece that the relay refuses comes here twice, which does no harm."""
+        router, assignment = self._router, self._assignment
         if router is not None and assignment is not None and self.status == 200:
             if not assignment.waited:
                 router.began(assignment, time.monotonic())
             if self._seeks_id and (key := stored_response(chunk)) is not None:
                 self._seeks_id = False
                 router.remember(key, assignment.replica)
-        return chunk
 
     def close(self) -> None:
         if self._closed:

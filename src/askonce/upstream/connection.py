@@ -20,8 +20,6 @@ from askonce.runtime.aio import Deadline
 _MOST_HEADER_BYTES = 256 * 1024
 _MOST_UNREAD = 256 * 1024
 """Beyond this many bytes that nobody has read, the upstream has to wait."""
-_IDLE_SECONDS = 4
-"""This is below the 5 s after which vLLM and llama.cpp close an idle connection under a request."""
 _BODILESS = (204, 304)
 _control_byte = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
@@ -48,6 +46,10 @@ class UpstreamResponse(Relaying):
     @property
     def arrived(self) -> bool:
         return self.ended
+
+    @property
+    def is_spent(self) -> bool:
+        return self.ended and not self.chunks
 
     def wake(self, chunk: bytes = b"") -> bool:
         """False if nobody was waiting."""
@@ -171,8 +173,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     def _timed_out(self) -> None:
         if self.response is None:
-            self.abort(TimeoutError())
-        elif (left := self.heard + self._silence - time.monotonic()) > 0 and self.response.status:
+            return
+        if (left := self.heard + self._silence - time.monotonic()) > 0 and self.response.status:
             # Pieces that are relayed do not move the deadline themselves.
             self._deadline.set(left)
         elif self.response.waiter is not None:
@@ -264,7 +266,6 @@ class UpstreamConnection(asyncio.Protocol):
         if not self._pieces:
             response.wake()
         if reusable and self._writable is None:
-            self._deadline.set(_IDLE_SECONDS)
             self._resume_reading()
             self._released(self)
         else:

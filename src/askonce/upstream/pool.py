@@ -4,6 +4,7 @@ import asyncio
 import base64
 import socket
 import ssl
+import time
 import urllib.request
 from functools import cache, partial
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -11,9 +12,12 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import aiohappyeyeballs
 from cachetools import TTLCache
 
+from askonce.runtime.aio import Deadline
 from askonce.upstream.connection import UpstreamConnection
 
 _USUAL_PORTS = {"http": 80, "https": 443}
+_IDLE_SECONDS = 4
+"""This is below the 5 s after which vLLM and llama.cpp close an idle connection under a request."""
 _ADDRESS_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25
 """How long one address of a host is tried alone, as RFC 8305 advises."""
@@ -54,7 +58,9 @@ class Pool:
         self.target_prefix = b"http://" + host if plain_proxy else b""
         self.own_headers = b"host: %b\r\n%b" % (host, self._proxy_login if plain_proxy else b"")
         self._addresses: TTLCache[str, list[aiohappyeyeballs.AddrInfoType]] = TTLCache(1, _ADDRESS_SECONDS)
-        self._idle: dict[UpstreamConnection, None] = {}
+        self._idle: dict[UpstreamConnection, float] = {}
+        """Each with the time at which it is closed, the earliest first."""
+        self._next_closing = Deadline(self._close_unused)
         self._open: set[UpstreamConnection] = set()
         self._heard_on_closed = 0.0
 
@@ -118,8 +124,18 @@ class Pool:
             self._open.discard(connection)
             self._heard_on_closed = max(self._heard_on_closed, connection.heard)
         else:
-            self._idle[connection] = None
+            if not self._idle:
+                self._next_closing.set(_IDLE_SECONDS)
+            self._idle[connection] = time.monotonic() + _IDLE_SECONDS
+
+    def _close_unused(self) -> None:
+        for connection, closing in list(self._idle.items()):
+            if (left := closing - time.monotonic()) > 0:
+                self._next_closing.set(left)
+                return
+            connection.abort(TimeoutError())
 
     def close(self) -> None:
+        self._next_closing.cancel()
         for connection in list(self._open):
             connection.abort(ConnectionAbortedError())
