@@ -27,8 +27,8 @@ _FILLINGS = {
 _MARK = 907_856_341_290_785
 _SHORTEST = 4
 """The length of a run, in events."""
-_FIRST_LOOK, _LATER_LOOKS = 8, 512
-"""About this many events are compared at once. The first look is short, because many runs are."""
+_SHORT_LOOK, _LONG_LOOK = 8, 512
+"""About this many events are compared at once. Most streams are one long run, and some many short ones."""
 _WORTH_A_TRY = 12
 """Making a template costs about as much as decoding this many events."""
 
@@ -59,7 +59,8 @@ class DeltaJoiner:
             start, position = max(before + 2 if before >= 0 else 0, copied), gap + 2
             if len(stream) - start < _WORTH_A_TRY * (position - start):
                 continue
-            if run := self._run(stream, start, position):
+            look = _SHORT_LOOK if parts or failures > 1 else _LONG_LOOK
+            if run := self._run(stream, start, position, look):
                 parts += [stream[copied:position], run[0]]
                 copied = position = run[1]
                 failures = 0
@@ -69,20 +70,20 @@ class DeltaJoiner:
                 failures += 1
         return b"".join([*parts, stream[copied:]])
 
-    def _run(self, stream: bytes, start: int, end: int) -> tuple[bytes, int] | None:
+    def _run(self, stream: bytes, start: int, end: int, look: int) -> tuple[bytes, int] | None:
         """One event for those that follow this one and are like it, and where they end."""
         fixed, names = self._template(stream[start:end])
         if not stream.startswith(fixed[0], end) or not self._holds_only_text(fixed, names):
             return None
         pieces: list[bytes] = []
-        position, look = end, _FIRST_LOOK
+        position = end
         while stream.startswith(fixed[0], position):
             last = max(stream.rfind(fixed[0], position, position + look * (end - start)), position)
             texts, length = _leading(fixed, names, stream[position : stream.find(b"\n\n", last) + 2])
             if not texts:
                 break
             pieces += texts
-            position, look = position + length, _LATER_LOOKS
+            position, look = position + length, _LONG_LOOK
         if len(pieces) < _SHORTEST - 1:
             return None
         try:
