@@ -1,6 +1,8 @@
 """The semantic tier's CPU time for a miss and for a hit, beside the encoder's, and its time to restart.
 
-python -m benchmarks.semantic_latency [--entries 100000 1000000] [--encoder english]
+OPENBLAS_NUM_THREADS=1 python -m benchmarks.semantic_latency [--entries 100000 1000000] [--encoder english]
+
+The gateway sets that variable itself. Without it, NumPy's idle threads spin, and that counts as CPU time.
 
 The tier learns a help desk whose answers are padded to 150 words. Its scope is then filled up with noisy
 copies of the learned questions, since encoding a million would take an hour. So every lookup lands among
@@ -126,7 +128,7 @@ def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, nargs="+", default=[20_000])
-    parser.add_argument("--encoder", default="english")
+    parser.add_argument("--encoder", default=SemanticSettings().encoder)
     arguments = parser.parse_args()
     faq, settings = (
         Written("rail", random.Random(0), 8000),

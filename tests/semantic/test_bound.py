@@ -116,6 +116,16 @@ def test_answers_in_doubt_stop_the_tier_only_if_most_of_them_have_changed(change
     assert (evidence.stopped_at is not None) is stops
 
 
+@pytest.mark.parametrize(("sparse", "counted"), [(30, 1), (100, 101)])
+def test_the_count_starts_again_when_the_judge_finds_the_traffic_dense_but_only_early_on(sparse, counted):
+    evidence = Evidence()
+    for number in range(sparse):
+        evidence.add(replace(trial(number, number == 0), sparse=True))
+    evidence.add(trial(sparse, False))
+    evidence.add(Ruling(2, False, by_person=True))
+    assert evidence.periods[0][0] == [counted, 0]
+
+
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
     evidence = Evidence()
     evidence.add(trial(0, True))

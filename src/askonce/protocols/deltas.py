@@ -53,7 +53,7 @@ class DeltaJoiner:
 
         With only one, folding could not see that an unknown field had been repeated.
         """
-        parts, copied, position, failures = [], 0, 0, 0
+        parts, copied, position, failures = list[bytes](), 0, 0, 0
         while (found := self._next_text(stream, position)) and (gap := stream.find(b"\n\n", found.end())) > 0:
             before = stream.rfind(b"\n\n", 0, found.start())
             start, position = max(before + 2 if before >= 0 else 0, copied), gap + 2

@@ -28,11 +28,14 @@ class Trial(Struct, array_like=True):
     """For a wrong trial, the latest record that had been stored."""
     marked: bool = False
     """A person gave the verdict."""
-    period: int = 0
+    period: int = -1
+    """Where it is counted, or -1 if it is not."""
     novel: bool = False
     """The model's answer was one that no neighbour has had."""
     in_doubt: bool = False
     """The offer could not have been served, since its answer had not been given since the last change."""
+    sparse: bool = False
+    """The judge had seen only a few questions of each topic."""
 
 
 class Ruling(Struct):
@@ -87,7 +90,8 @@ class Evidence(Struct):
 
     def add(self, event: Trial | Ruling) -> None:
         if isinstance(event, Trial):
-            self._count(event)
+            # The same event is added again to the shared evidence, so each keeps a copy.
+            self._count(replace(event))
         else:
             self._overrule(event)
         self.certify()
@@ -99,19 +103,31 @@ class Evidence(Struct):
     def _count(self, trial: Trial) -> None:
         if trial.offered <= self.since:
             return
+        if self._ends_warm_up(trial):
+            self.periods = [bound.no_counts()]
+            self.recent = [replace(one, period=-1) for one in self.recent]
         if self.trials >= TUNING.first_period << (len(self.periods) - 1):
             self.periods.append(bound.no_counts())
         # The bound is about what may be served. Whether a trial counts was settled before its outcome.
         if not trial.in_doubt:
+            trial.period = len(self.periods) - 1
             self.periods[-1][trial.band][trial.wrong] += 1
             if trial.wrong and trial.novel:
                 self.changed = max(self.changed, trial.id)
         self.audits += trial.audit
         self.audits_wrong += trial.audit and trial.wrong
-        self.recent.append(replace(trial, period=len(self.periods) - 1))
+        self.recent.append(trial)
         del self.recent[:-_RECENT]
         if trial.band <= self.watched:
             self._watch(self._step(trial.wrong, trial.in_doubt), trial)
+
+    def _ends_warm_up(self, trial: Trial) -> bool:
+        """All traffic looks sparse at first, and the judge then fails rewordings that it will soon know.
+
+        So few trials cannot have certified anything, so a new count takes nothing from the confidence.
+        """
+        is_early = 0 < len(self.recent) < min(1 / self.budget, _RECENT)
+        return is_early and self.recent[-1].sparse and not trial.sparse
 
     def _overrule(self, ruling: Ruling) -> None:
         trial = next((one for one in reversed(self.recent) if one.id == ruling.id), None)
@@ -120,9 +136,10 @@ class Evidence(Struct):
         was_wrong, trial.wrong, trial.marked = trial.wrong, ruling.wrong, ruling.by_person
         self.audits_wrong += trial.audit * (trial.wrong - was_wrong)
         if trial.offered > self.since:
-            counts = self.periods[trial.period][trial.band]
-            counts[was_wrong] -= not trial.in_doubt
-            counts[trial.wrong] += not trial.in_doubt
+            if trial.period >= 0:
+                counts = self.periods[trial.period][trial.band]
+                counts[was_wrong] -= 1
+                counts[trial.wrong] += 1
             if trial.band <= self.watched:
                 step = self._step(trial.wrong, trial.in_doubt) - self._step(was_wrong, trial.in_doubt)
                 self._watch(step, self.recent[-1])

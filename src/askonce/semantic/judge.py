@@ -15,7 +15,15 @@ import numpy as np
 from askonce.semantic.archive.records import Record
 from askonce.semantic.differences import Differences
 from askonce.semantic.notes import ASIDE, ASKED, FIGURE, NAME, Notes, notes_of, terms_and_marks, unpacked
-from askonce.semantic.partners import Content, Nearest, by_question, confirmed, nearest, usable_distances
+from askonce.semantic.partners import (
+    Content,
+    Nearest,
+    by_question,
+    confirmed,
+    likeness_to,
+    nearest,
+    usable_distances,
+)
 from askonce.semantic.similarity import Similarity, asked_in
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.usage import Usage
@@ -124,9 +132,10 @@ class LocalJudge:
         """Learn how far like answers differ. `likeness` is each answer's to its partners'."""
         one, rank = np.nonzero((likeness > TUNING.related) & (near.weights > 0))
         other, questions = near.places[one, rank], [unpacked(note.question) for note in notes]
-        self.differences.learn(questions, np.array([one, other]), 1 - (plain @ plain.T)[one, other])
+        overlap = np.array([likeness_to(plain, places) for places in near.places.T])
+        self.differences.learn(questions, np.array([one, other]), 1 - overlap[rank, one])
         closeness = likeness[:, 0]
         # In a long tail an answer's best matches are mostly on other topics, so they are no measure.
         self.least_closeness = max(self.least_closeness, self.sparseness * float(np.median(closeness)))
-        alike, copies = closeness > TUNING.alike[0], (words * words[near.places[:, 0]]).sum(1) > 0.999
+        alike, copies = closeness > TUNING.alike[0], likeness_to(words, near.places[:, 0]) > 0.999
         self.rewords = bool((alike & ~copies).sum() > copies.sum() / 2)

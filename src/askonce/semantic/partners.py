@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askonce.semantic.notes import Terms
+from askonce.semantic.ridge import ridge_inverse
 from askonce.semantic.similarity import distances_from
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, joined, owners_of
@@ -13,8 +14,8 @@ from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, joined, owner
 Partners = Floats
 """A square matrix. Each answer's row holds the weights with which the other answers foretell it."""
 _RARE = 5
-_SMALL = 128
-"""Below this many rows, one call of the library is quicker than any way of dividing the work."""
+_COMMON = 64
+"""For a term that more answers have, one product is quicker than gathering the pairs of them."""
 
 
 class Nearest(NamedTuple):
@@ -47,7 +48,7 @@ def nearest(distances: Floats, plain: Floats) -> Nearest:
     places = np.take_along_axis(places, np.take_along_axis(distances, places, 1).argsort(1), 1)
     distances = np.take_along_axis(distances, places, 1)
     real = np.isfinite(distances)
-    first, later = ((plain * plain[places[:, rank]]).sum(1) * real[:, rank] for rank in (0, _RARE - 1))
+    first, later = (likeness_to(plain, places[:, rank]) * real[:, rank] for rank in (0, _RARE - 1))
     dense, sparse = TUNING.density
     sparseness = float(np.clip((dense - later.sum() / (first.sum() + 1e-9)) / (dense - sparse), 0, 1))
     usual = np.median(distances[real[:, 0], 0]) if real.any() else 0
@@ -56,9 +57,14 @@ def nearest(distances: Floats, plain: Floats) -> Nearest:
     return Nearest(places, weights, float(np.median(first)), sparseness)
 
 
+def likeness_to(rows: Floats, places: Slots) -> Floats:
+    """The product of each row with the row at its place."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows[places]))
+
+
 def by_question(distances: Floats) -> Partners:
     """The weights of a Gaussian process, which can tell what each part of a question does to the answer."""
-    inverse = _inverse(np.exp(-distances), 2 * TUNING.noise)
+    inverse = ridge_inverse(np.exp(-distances), 2 * TUNING.noise)
     inverse /= -inverse.diagonal()[:, None]
     np.fill_diagonal(inverse, 0)
     return inverse
@@ -81,11 +87,11 @@ def foretold(partners: Partners, vocabulary: Vocabulary, bags: Sequence[Terms]) 
     seen = np.bincount(slots, minlength=size)
     owners, starts, repeated = owners[slots.argsort()], np.cumsum(seen) - seen, np.zeros(size)
     # For each term, add up the weights between the answers that have it. A product does so for common terms.
-    has = np.zeros((len(common := np.flatnonzero(seen > _SMALL // 2)), len(bags)), np.float32)
+    has = np.zeros((len(common := np.flatnonzero(seen > _COMMON)), len(bags)), np.float32)
     for row, slot in zip(has, common, strict=True):
         row[owners[starts[slot] :][: seen[slot]]] = 1
     repeated[common] = (has @ partners * has).sum(1)
-    for count in range(2, _SMALL // 2 + 1):
+    for count in range(2, _COMMON + 1):
         groups = owners[starts[seen == count, None] + np.arange(count)]
         repeated[seen == count] = partners[groups[:, :, None], groups[:, None]].sum((1, 2))
     rare, share = seen <= _RARE, seen / (len(bags) + 2)
@@ -105,7 +111,7 @@ class Content:
     def __init__(self, answers: Floats) -> None:
         """`answers` holds centred rows of weighted terms."""
         self._answers, self._ridge = answers, np.float32(TUNING.ridge)
-        self._inverse = _inverse(answers @ answers.T, TUNING.ridge)
+        self._inverse = ridge_inverse(answers @ answers.T, TUNING.ridge)
 
     def projection(self, partners: Partners) -> Floats:
         """Each direction is weighed by how well partners agree in it (a canonical correlation)."""
@@ -132,20 +138,3 @@ def _whitening(products: Floats) -> Floats:
     """Given the products of some columns, the combinations of them that are orthonormal."""
     variances, axes = np.linalg.eigh(products)
     return np.asarray(axes / np.sqrt(np.maximum(variances, 1e-6 * variances[-1] + 1e-12)), np.float32)
-
-
-def _inverse(products: Floats, ridge: float) -> Floats:
-    """It overwrites `products`. NumPy's own inverse works in double precision, at three times the cost."""
-    np.fill_diagonal(products, products.diagonal() + ridge)
-    factor = _inverse_cholesky(products)
-    return factor.T @ factor
-
-
-def _inverse_cholesky(matrix: Floats) -> Floats:
-    if len(matrix) < _SMALL:
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(matrix)), np.float32)
-    half = len(matrix) // 2
-    first = _inverse_cholesky(matrix[:half, :half])
-    below = matrix[half:, :half] @ first.T
-    second = _inverse_cholesky(matrix[half:, half:] - below @ below.T)
-    return np.block([[first, np.zeros_like(below.T)], [-second @ (below @ first), second]])
