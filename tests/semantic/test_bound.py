@@ -126,6 +126,15 @@ def test_the_count_starts_again_when_the_judge_finds_the_traffic_dense_but_only_
     assert evidence.periods[0][0] == [counted, 0]
 
 
+@pytest.mark.parametrize(("second_change", "changed"), [(29, 2), (31, 0)])
+def test_the_doubt_ends_unless_a_second_answer_soon_turns_out_to_have_changed(second_change, changed):
+    evidence = Evidence()
+    for number in range(100):
+        is_novel = number in (0, second_change)
+        evidence.add(replace(trial(number, is_novel), novel=is_novel, in_doubt=number > 0))
+    assert evidence.changed == changed
+
+
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
     evidence = Evidence()
     evidence.add(trial(0, True))

@@ -72,6 +72,8 @@ class Evidence(Struct):
     """The records up to this one were stored before the last stop, and no longer count."""
     changed: int = 0
     """The record that last showed a change. Answers often change together, so all older ones are in doubt."""
+    passes_to_clear: int = 0
+    """The doubt ends if this many more of those pass. It is 0 once a second one has changed."""
     served_before: int = 0
     """`served` at the last stop."""
     recent: list[Trial] = []
@@ -112,14 +114,24 @@ class Evidence(Struct):
         if not trial.in_doubt:
             trial.period = len(self.periods) - 1
             self.periods[-1][trial.band][trial.wrong] += 1
-            if trial.wrong and trial.novel:
-                self.changed = max(self.changed, trial.id)
+        self._follow_change(trial)
         self.audits += trial.audit
         self.audits_wrong += trial.audit and trial.wrong
         self.recent.append(trial)
         del self.recent[:-_RECENT]
         if trial.band <= self.watched:
             self._watch(self._step(trial.wrong, trial.in_doubt), trial)
+
+    def _follow_change(self, trial: Trial) -> None:
+        shows_change = trial.wrong and trial.novel
+        if not trial.in_doubt:
+            if shows_change and trial.id > self.changed:
+                self.changed, self.passes_to_clear = trial.id, TUNING.clearing
+        elif shows_change:
+            self.passes_to_clear = 0
+        elif self.passes_to_clear:
+            self.passes_to_clear -= 1
+            self.changed = self.changed if self.passes_to_clear else 0
 
     def _ends_warm_up(self, trial: Trial) -> bool:
         """All traffic looks sparse at first, and the judge then fails rewordings that it will soon know.

@@ -152,6 +152,8 @@ class Tuning:
     """An answer that is less like each stored one than this is novel. It suspends the expected answer,"""
     settled: int = 6
     """if that one has been given this often. Among rarer topics, novel answers are usual."""
+    clearing: int = 30
+    """A novel answer may be a fluke, so the doubt about the others ends if this many are unchanged."""
     current: float = 0.55
     """An answer that shares fewer words with the latest one than this share of the usual is not offered."""
     outdated: int = 3
