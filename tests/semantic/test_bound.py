@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from askonce.semantic import bound
 from askonce.semantic.audits import AuditSchedule
+from askonce.semantic.doubt import Doubt
 from askonce.semantic.evidence import Evidence, Ruling, Trial
 
 BANDS = bound.band_of(bound.least_score(0.01)) + 1
@@ -103,7 +104,7 @@ def test_only_offers_that_could_have_been_served_count_against_the_certificate(i
         evidence.add(trial(number, False))
     for number in range(350, 354):
         evidence.add(replace(trial(number, True), novel=True, in_doubt=in_doubt and number > 350))
-    assert (evidence.state, evidence.changed) == (state, 352 if in_doubt else 355)
+    assert evidence.state == state
 
 
 @pytest.mark.parametrize(("changed", "stops"), [(0.25, False), (0.9, True)])
@@ -126,13 +127,34 @@ def test_the_count_starts_again_when_the_judge_finds_the_traffic_dense_but_only_
     assert evidence.periods[0][0] == [counted, 0]
 
 
-@pytest.mark.parametrize(("second_change", "changed"), [(29, 2), (31, 0)])
-def test_the_doubt_ends_unless_a_second_answer_soon_turns_out_to_have_changed(second_change, changed):
+def test_passes_in_doubt_do_not_excuse_the_failures_of_answers_that_are_served():
     evidence = Evidence()
-    for number in range(100):
-        is_novel = number in (0, second_change)
-        evidence.add(replace(trial(number, is_novel), novel=is_novel, in_doubt=number > 0))
-    assert evidence.changed == changed
+    for number in range(500):
+        evidence.add(trial(number, False))
+    for number in range(500, 510):
+        evidence.add(replace(trial(number, number % 2 == 1), in_doubt=number % 2 == 0))
+    assert evidence.state == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("second", "lasts"),
+    [
+        ({"wrong": False, "novel": False, "in_doubt": True}, False),
+        ({"wrong": True, "novel": False, "in_doubt": False}, False),
+        ({"wrong": True, "novel": False, "in_doubt": True}, True),
+        ({"wrong": True, "novel": True, "in_doubt": False}, True),
+    ],
+)
+def test_the_doubt_lasts_only_if_a_second_answer_soon_turns_out_to_have_changed(second, lasts):
+    doubt = Doubt()
+    for novel_id in (100, 200):
+        doubt.note(novel_id, wrong=True, novel=True, in_doubt=False)
+        assert doubt.covers(novel_id - 1)
+        if novel_id == 100:
+            doubt.note(101, **second)
+        for number in range(30):
+            doubt.note(novel_id + 2 + number, wrong=False, novel=False, in_doubt=True)
+        assert (doubt.covers(99), doubt.covers(100)) == (lasts, False)
 
 
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():

@@ -271,10 +271,15 @@ def test_once_one_answer_has_changed_no_other_is_served_until_the_model_gives_it
     wifi = Question(scope="s", text=next(about(desk, "wifi")))
     assert desk.tier.look(wifi, auditable=False).hit
     next(text for text in about(desk, "food") if not desk.ask(text, lambda q: priced(q, 7)).hit)
-    trials, doubted = desk.standing.trials, desk.tier.look(wifi, auditable=False)
+    trials, doubted = desk.standing.trials, desk.tier.look(wifi)
     assert (doubted.reason, intent_of(doubted.offer.record.question)) == (Reason.EVIDENCE, "wifi")
-    desk.ask(wifi.text, lambda q: priced(q, 5))
+    # Without a model, or without storing its answer, nothing could end the doubt.
     assert desk.tier.look(wifi, auditable=False).hit
+    reader = open_desk(mode="read-only")
+    reader.ask(wifi.text, lambda q: priced(q, 5))
+    assert reader.tier.look(wifi).reason in (None, Reason.AUDIT)
+    desk.ask(wifi.text, lambda q: priced(q, 5))
+    assert desk.tier.look(wifi).reason in (None, Reason.AUDIT)
     assert desk.standing.trials == trials
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from askonce.semantic import bound
+from askonce.semantic.doubt import Doubt
 from askonce.semantic.tuning import TUNING
 
 State = Literal["learning", "serving", "stopped"]
@@ -67,13 +68,10 @@ class Evidence(Struct):
     """The same, but kept while a certificate has lapsed, so that the detector goes on watching."""
     suspicion: float = 0.0
     """The detector's log-odds that the answers have changed (a CUSUM). Above 0, every hit is audited."""
+    doubt: Doubt = field(default_factory=Doubt)
     stopped_at: float | None = None
     since: int = 0
     """The records up to this one were stored before the last stop, and no longer count."""
-    changed: int = 0
-    """The record that last showed a change. Answers often change together, so all older ones are in doubt."""
-    passes_to_clear: int = 0
-    """The doubt ends if this many more of those pass. It is 0 once a second one has changed."""
     served_before: int = 0
     """`served` at the last stop."""
     recent: list[Trial] = []
@@ -114,24 +112,13 @@ class Evidence(Struct):
         if not trial.in_doubt:
             trial.period = len(self.periods) - 1
             self.periods[-1][trial.band][trial.wrong] += 1
-        self._follow_change(trial)
+        self.doubt.note(trial.id, trial.wrong, trial.novel, trial.in_doubt)
         self.audits += trial.audit
         self.audits_wrong += trial.audit and trial.wrong
         self.recent.append(trial)
         del self.recent[:-_RECENT]
         if trial.band <= self.watched:
             self._watch(self._step(trial.wrong, trial.in_doubt), trial)
-
-    def _follow_change(self, trial: Trial) -> None:
-        shows_change = trial.wrong and trial.novel
-        if not trial.in_doubt:
-            if shows_change and trial.id > self.changed:
-                self.changed, self.passes_to_clear = trial.id, TUNING.clearing
-        elif shows_change:
-            self.passes_to_clear = 0
-        elif self.passes_to_clear:
-            self.passes_to_clear -= 1
-            self.changed = self.changed if self.passes_to_clear else 0
 
     def _ends_warm_up(self, trial: Trial) -> bool:
         """All traffic looks sparse at first, and the judge then fails rewordings that it will soon know.
@@ -156,18 +143,18 @@ class Evidence(Struct):
                 step = self._step(trial.wrong, trial.in_doubt) - self._step(was_wrong, trial.in_doubt)
                 self._watch(step, self.recent[-1])
 
-    def _step(self, wrong: bool, in_doubt: bool) -> float:
+    def _step(self, wrong: bool, in_doubt: bool = False) -> float:
+        """An answer in doubt is not served, so its failure is no sign of wrong hits."""
         broken = min(TUNING.broken * self.budget, (1 + self.budget) / 2)
-        failure = math.log(broken / self.budget)
         if wrong:
-            return failure
-        # Answers in doubt are not served, so they stop the tier only if most of them have changed.
-        return -failure if in_doubt else math.log((1 - broken) / (1 - self.budget))
+            return 0.0 if in_doubt else math.log(broken / self.budget)
+        return math.log((1 - broken) / (1 - self.budget))
 
     def _watch(self, step: float, latest: Trial) -> None:
         self.suspicion = max(self.suspicion + step, 0.0)
-        if self.suspicion >= TUNING.alarm:
+        if self.suspicion + self.doubt.excess * self._step(wrong=True) >= TUNING.alarm:
             # What was learned describes a model that is gone, so both the answers and the counts start anew.
             self.periods, self.band, self.watched, self.suspicion = [bound.no_counts()], -1, -1, 0.0
+            self.doubt = Doubt()
             self.since = max(max(one.newest, one.id) for one in self.recent)
             self.stopped_at, self.served_before = latest.time, self.served

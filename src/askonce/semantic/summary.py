@@ -33,7 +33,7 @@ class Standing(Struct, frozen=True):
     """The random share of would-be hits that was checked instead: in shadow mode, all of them."""
     audits_wrong: int
     trials: int
-    """The misses and audits that had an offer and a known outcome, since the last stop."""
+    """The misses and audits that had an offer and count in the bound, since the last stop."""
     recent_audits: int
     """The audits among the latest trials."""
     recent_audits_wrong: int

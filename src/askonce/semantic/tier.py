@@ -169,7 +169,9 @@ class SemanticTier:
         evidence = domain.evidence
         nearest = partial(self._still_counting, probe, evidence.since)
         obstacle = self._finder.fill_in(lookup, nearest, domain.profiles, evidence.budget, self._now())
-        lookup.in_doubt = lookup.forecast is not None and lookup.forecast.confirmed < evidence.changed
+        # Only a new record ends an answer's doubt, so it would last for good where none can be stored.
+        if lookup.forecast and auditable and not self._learner.read_only:
+            lookup.in_doubt = evidence.doubt.covers(lookup.forecast.confirmed)
         if obstacle or not self._is_certified(lookup, domain):
             return Reason.OVER_BUDGET if evidence.state == "stopped" else obstacle or Reason.EVIDENCE
         if self.settings.mode == "shadow":
