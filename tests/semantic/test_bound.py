@@ -168,7 +168,7 @@ def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
 @pytest.mark.parametrize("period", [2, 3, 6, 12, 13])
 def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
     schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=10**6)
-    audited = [number for number in range(30_000) if schedule.is_due(evidence, 0.03, number)]
+    audited = [number for number in range(30_000) if schedule.is_due(evidence, 0.03, [number])]
     shares = Counter(number % period for number in audited).values()
     assert max(shares) < 1.25 * len(audited) / period
     assert max(later - earlier for earlier, later in itertools.pairwise(audited)) <= 15
@@ -177,7 +177,7 @@ def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
 @pytest.mark.parametrize("rate", [0.1, 0.3, 0.5, 1])
 def test_the_audits_come_to_the_rate_that_is_set(rate):
     schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=10**6)
-    audits = sum(schedule.is_due(evidence, rate, number) for number in range(10_000))
+    audits = sum(schedule.is_due(evidence, rate, [number]) for number in range(10_000))
     assert audits == pytest.approx(10_000 * rate, rel=0.05)
 
 
@@ -190,10 +190,18 @@ def test_a_change_to_a_few_answers_is_seen_before_the_budget_is_spent(changed):
         schedule, evidence, wrong = AuditSchedule(rng.random), Evidence(served=served), 0
         for step in itertools.count():
             topic = rng.randrange(40)
-            is_due, is_stale = schedule.is_due(evidence, 0, topic), step > 1000 and topic < changed
+            is_due, is_stale = schedule.is_due(evidence, 0, [topic]), step > 1000 and topic < changed
             if is_due and is_stale:
                 break
             wrong += is_stale
-            schedule.note_passed()
+            schedule.note_passed([40])
         over += wrong > evidence.budget * served
     assert over <= 10
+
+
+def test_an_answer_has_one_run_though_each_question_finds_other_records_of_it():
+    schedule, evidence, audits = AuditSchedule(random.Random(0).random), Evidence(served=100), []
+    for first in range(9):
+        audits.append(schedule.is_due(evidence, 0, range(first + 5, first, -1)))
+        schedule.note_passed([100])
+    assert audits[1:].count(True) >= 2

@@ -58,7 +58,7 @@ class Learner:
             record.id = self.archive.add(record, answer.epoch, answer.marker_limits, self.now())
             domain.tally("learned")
         if forecast is not None and not (wrong or novel or lookup.audit):
-            domain.audits.note_passed()
+            domain.audits.note_passed([one.id for one in forecast.agreeing])
         if forecast is None or offer is None:
             return
         if not forecast.surprises:

@@ -139,7 +139,7 @@ class Finder:
             wider = ballot.among(nearest(TUNING.wider), least)
             # The guards have passed the first group, so only more wordings of the same answer will do.
             if wider and wider.extends(vote) and (offer := self._offer(wider, question, asked, judge, now)):
-                # A contradiction in either group suspends the answer. Audits go by the nearer one.
+                # A contradiction in either group suspends the answer. Doubt goes by the nearer one.
                 surprises = forecast.surprises or wider.forecast.surprises
                 lookup.forecast = wider.forecast._replace(surprises=surprises, confirmed=forecast.confirmed)
                 lookup.offer = offer

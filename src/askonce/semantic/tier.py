@@ -178,8 +178,8 @@ class SemanticTier:
             lookup.audit = True
             return Reason.SHADOW
         assert lookup.forecast is not None
-        rate, confirmed = self.settings.audit_rate, lookup.forecast.confirmed
-        lookup.audit = auditable and domain.audits.is_due(evidence, rate, confirmed)
+        rate, agreeing = self.settings.audit_rate, [record.id for record in lookup.forecast.agreeing]
+        lookup.audit = auditable and domain.audits.is_due(evidence, rate, agreeing)
         return Reason.AUDIT if lookup.audit else None
 
     def _still_counting(self, probe: Probe, since: int, count: int) -> list[Record]:
