@@ -267,7 +267,7 @@ def test_when_one_answer_changes_its_old_wordings_go(open_desk):
 
 def test_once_one_answer_has_changed_no_other_is_served_until_the_model_gives_it_again(open_desk):
     desk = open_desk()
-    desk.until_served(60, answer=lambda q: priced(q, 5))
+    desk.until_served(60, most=300, answer=lambda q: priced(q, 5))
     wifi = Question(scope="s", text=next(about(desk, "wifi")))
     assert desk.tier.look(wifi, auditable=False).hit
     next(text for text in about(desk, "food") if not desk.ask(text, lambda q: priced(q, 7)).hit)
