@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from testkit.gateways import CHAT, chat, connect, raw_request, until, verdict
-from testkit.origin import answer, begin_stream
+from testkit.origin import answer, begin_stream, render
 
 BODY = json.dumps(chat()).encode()
 
@@ -173,9 +173,34 @@ async def test_a_caller_who_never_takes_its_reply_is_dropped(start, origin, monk
             await response.write(b"a" * 2**16)
         return response
 
-    monkeypatch.setattr("askonce.gateway.connection.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("askonce.gateway.server.IDLE_CHECK_SECONDS", 0.015)
     gateway, origin.script = await start(), endless
     _, writer = await connect(gateway)
     writer.write(raw_request(b"{}", "/v1/files"))
     await until(lambda: gateway.outcomes)
+    writer.close()
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["with the last piece", "after it"])
+async def test_a_stream_ends_once_and_its_connection_goes_on(start, origin, together):
+    heard = asyncio.Event()
+
+    async def in_two_pieces(seen):
+        response, data = await begin_stream(seen), render(seen)[0]
+        await response.write(data[:100])
+        await heard.wait()
+        heard.clear()
+        if not together:
+            await response.write(data[100:])
+            await heard.wait()
+        await response.write_eof(data[100:] if together else b"")
+        return response
+
+    gateway, origin.script = await start(), in_two_pieces
+    reader, writer = await connect(gateway)
+    writer.write(raw_request(json.dumps(chat(stream=True)).encode()) + raw_request(b"{}", "/askonce/none"))
+    for sign in (b"data: ", b"[DONE]\n\n"):
+        await reader.readuntil(sign)
+        heard.set()
+    assert await reader.readuntil(b"HTTP/1.1 ") == b"\r\n0\r\n\r\nHTTP/1.1 "
     writer.close()

@@ -13,7 +13,7 @@ import trustme
 from aiohttp import web
 
 from askonce.upstream import pool
-from testkit.gateways import CHAT, GatewayProcess, chat, said, verdict
+from testkit.gateways import CHAT, GatewayProcess, chat, said, until, verdict
 from testkit.origin import Origin, answer, begin_stream, render
 
 
@@ -215,3 +215,20 @@ async def test_an_answer_that_ends_with_its_connection_is_whole_and_one_that_is_
         assert (await gateway.http.get("/v1/files")).content == b"whole"
         with pytest.raises(httpx2.RemoteProtocolError):
             await gateway.http.get("/v1/files")
+
+
+async def test_unused_connections_are_closed_and_a_busy_one_is_left_alone(start, origin, monkeypatch):
+    links, finish = [], asyncio.Event()
+
+    async def the_third_is_slow(seen):
+        links.append(seen.raw.transport)
+        await (finish.wait() if seen.number == 3 else origin.called(3))
+        return answer(seen)
+
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.05)
+    gateway, origin.script = await start(), the_third_is_slow
+    asked = asyncio.gather(*(gateway.ask(chat(text)) for text in "abc"))
+    await until(lambda: [link.is_closing() for link in links] == [True, True, False])
+    finish.set()
+    assert [response.status_code for response in await asked] == [200] * 3
+    await until(links[2].is_closing)

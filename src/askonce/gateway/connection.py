@@ -22,10 +22,10 @@ from askonce.settings.base import MEGABYTE
 
 log = logging.getLogger("askonce")
 
-IDLE_SECONDS = 75
-"""This is above the 60 s of common load balancers, which would otherwise send into a closing connection."""
+IDLE_CHECK_SECONDS = 5
+"""All connections are checked together, which costs less than a timer for each."""
 _IDLE_CHECKS = 15
-"""All connections are checked this often in that time, which costs less than a timer for each."""
+"""They outlast the 60 s of common load balancers, which would otherwise send into a closing connection."""
 _MOST_HEADER_BYTES = MEGABYTE
 _MOST_UNREAD = MEGABYTE // 2
 """Beyond this many bytes that nobody has read, the caller has to wait."""
@@ -33,6 +33,7 @@ _QUICK_TO_COPY = 32 * 1024
 _BODILESS = (204, 304)
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _STATUS_LINES = {code: b"HTTP/1.1 %d %b" % (code, _PHRASES.get(code, b"")) for code in range(100, 600)}
+_END = b"0\r\n\r\n"
 _CLOSE: Header = (b"connection", b"close")
 
 
@@ -58,11 +59,8 @@ class Connections:
         self._held: list[Iterator[bool]] = []
 
     async def drop_idle(self) -> None:
-        """Runs until it is cancelled."""
-        while True:
-            await asyncio.sleep(IDLE_SECONDS / _IDLE_CHECKS)
-            for connection in list(self.open):
-                connection.check_idle()
+        for connection in list(self.open):
+            connection.check_idle()
 
     def answer_soon(self, steps: Iterator[bool]) -> None:
         """The steps are taken once the other requests that have already arrived are read.
@@ -419,21 +417,21 @@ class CallerConnection(asyncio.Protocol):
         if isinstance(body, Relaying):
             body.relay = self._write_piece
         while chunk := await body.read():
-            if self._chunked and is_spent(body) and not self._transport.is_closing():
-                # A write of its own for the end would cost as much as a token does.
-                self._transport.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(chunk), chunk))
-                return
-            while not self._write_piece(chunk):
+            # A write of its own for the end would cost as much as a token does.
+            is_last = is_spent(body)
+            while not self._write_piece(chunk, _END if is_last else b""):
                 if self._writable is None:
                     raise CutStream("the caller has left")
                 await self._writable
+            if is_last:
+                return
         if self._chunked and not self._transport.is_closing():
-            self._transport.write(b"0\r\n\r\n")
+            self._transport.write(_END)
 
-    def _write_piece(self, chunk: bytes) -> bool:
+    def _write_piece(self, chunk: bytes, end: bytes = b"") -> bool:
         """False if the caller cannot take it now."""
         transport = self._transport
         if self._writable is not None or transport.is_closing():
             return False
-        transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self._chunked else chunk)
+        transport.write(b"%x\r\n%b\r\n%b" % (len(chunk), chunk, end) if self._chunked else chunk)
         return True

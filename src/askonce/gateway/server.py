@@ -11,7 +11,7 @@ from functools import partial
 
 from askonce.core.errors import SettingsError
 from askonce.gateway.app import Gateway
-from askonce.gateway.connection import CallerConnection, Connections
+from askonce.gateway.connection import IDLE_CHECK_SECONDS, CallerConnection, Connections
 from askonce.settings.model import Settings
 
 log = logging.getLogger("askonce")
@@ -58,13 +58,12 @@ async def serving(
             listener.listen(_BACKLOG)
             listener.setblocking(False)
             accepting = asyncio.create_task(_accept(gateway, listener, connections))
-            dropping = asyncio.create_task(connections.drop_idle())
+            gateway.assembly.janitor.repeat(connections.drop_idle, IDLE_CHECK_SECONDS)
             try:
                 yield
             finally:
                 accepting.cancel()
-                dropping.cancel()
-                await asyncio.wait([accepting, dropping])
+                await asyncio.wait([accepting])
                 listener.close()
                 await _drain(connections.open, drain_seconds)
 

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from askonce.semantic.evidence import Evidence
 from askonce.semantic.tuning import TUNING
 
@@ -25,7 +27,7 @@ class AuditSchedule:
         self._random = random
         self._lock = threading.Lock()
         self._run = 0
-        self._own_runs: dict[int, _Run] = {}
+        self._own_runs: LRUCache[int, _Run] = LRUCache(_RECORDS_KEPT)
         self._patience = 0.0
         self._since_audit = 0
         self._gap = 1.0
@@ -40,8 +42,6 @@ class AuditSchedule:
             # If only a few answers change, checks of the others show nothing, so each has a run of its own.
             own_run = self._run_of(agreeing)
             own_run.hits += 1
-            if len(self._own_runs) > _RECORDS_KEPT:
-                self._own_runs = {}
             # Each question finds only some of an answer's records, so the run spreads through those it finds.
             self._own_runs.update(dict.fromkeys(agreeing, own_run))
             # With several changed answers, the hits until one is checked may add up to a few such runs.

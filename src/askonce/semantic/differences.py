@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askonce.semantic.notes import Terms
+from askonce.semantic.ridge import ridge_inverse
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, commonest, joined, owners_of
 
@@ -66,6 +67,5 @@ def _regression(differ: Floats, distances: Floats) -> tuple[Floats, float]:
     mean = weights @ differ / len(weights)
     centred = differ - mean
     weighed = centred.T * weights
-    penalty = TUNING.cost_ridge * np.eye(len(mean), dtype=np.float32)
-    costs = np.linalg.solve(weighed @ centred + penalty, weighed @ distances)
+    costs = ridge_inverse(weighed @ centred, TUNING.cost_ridge) @ (weighed @ distances)
     return np.asarray(costs, np.float32), float(np.mean(weights * distances) - mean @ costs)

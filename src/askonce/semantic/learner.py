@@ -93,7 +93,7 @@ class Learner:
         unkept = -1 - randbits(48)
         trial = Trial(id or unkept, offer.record.id, offer.band, wrong, lookup.audit, self.now(), newest)
         trial.novel, trial.in_doubt = novel, lookup.in_doubt
-        trial.sparse = domain.profiles.judge.sparseness > 0.5
+        trial.sparse = domain.profiles.judge.sparseness > TUNING.sparse
         domain.add(trial)
         return trial
 

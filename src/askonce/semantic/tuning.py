@@ -14,6 +14,8 @@ class Tuning:
     """An answer is paired with those of this many nearest questions. Many more would be other topics."""
     density: tuple[float, float] = (0.75, 0.5)
     """How alike the fifth partner's answer is, beside the first's, in dense traffic and in sparse."""
+    sparse: float = 0.5
+    """The trials are counted anew when the traffic first lies nearer to dense than this, on that range."""
     partiality: float = 15.0
     """In sparse traffic most partners are on other topics, so their weight falls this fast with distance."""
     confirmed: tuple[float, float] = (0.5, 0.8)
