@@ -21,22 +21,21 @@ class _Run:
 
 
 class AuditSchedule:
-    """Every choice is random, so that audits cannot lock on to a period in the traffic."""
+    """The gaps vary, so that audits cannot lock on to a period in the traffic."""
 
     def __init__(self, random: Callable[[], float]) -> None:
         self._random = random
         self._lock = threading.Lock()
         self._run = 0
         self._own_runs: LRUCache[int, _Run] = LRUCache(_RECORDS_KEPT)
-        self._patience = 0.0
+        self._longest_run = 0.0
         self._since_audit = 0
         self._gap = 1.0
 
     def is_due(self, evidence: Evidence, rate: float, agreeing: Sequence[int]) -> bool:
         """Call once for each would-be hit, with the ids of the records that agree with its answer."""
         # If every answer changes at once, the whole run is wrong, and the hits so far must pay for that.
-        affordable = evidence.budget * (evidence.served - evidence.served_before)
-        longest = min(2 + affordable, TUNING.longest_run)
+        affordable = max(evidence.budget * (evidence.served - evidence.served_before), TUNING.first_run)
         with self._lock:
             self._run += 1
             # If only a few answers change, checks of the others show nothing, so each has a run of its own.
@@ -46,8 +45,8 @@ class AuditSchedule:
             self._own_runs.update(dict.fromkeys(agreeing, own_run))
             # With several changed answers, the hits until one is checked may add up to a few such runs.
             with_margin = affordable / -math.log(1 - TUNING.confidence)
-            longest_own = max(2, min(affordable, TUNING.short_run), with_margin)
-            overdue = self._run > longest * self._patience or own_run.hits > longest_own
+            longest_own = max(min(affordable, TUNING.short_run), with_margin)
+            overdue = self._run > min(affordable, self._longest_run) or own_run.hits > longest_own
             # Audits for any reason count toward the rate. The half rounds the gap to the nearest hit.
             self._since_audit += 1
             due = overdue or evidence.suspicion > 0 or (self._since_audit + 0.5) * rate >= self._gap
@@ -61,16 +60,16 @@ class AuditSchedule:
         """A miss showed that a stored answer still holds, which is as good as an audit."""
         with self._lock:
             self._run_of(agreeing).hits = 0
-            if self._patience:
+            if self._longest_run:
                 self._restart()
 
     def make_due(self) -> None:
         """There is a sign of trouble, or an audit ended without an answer."""
         with self._lock:
-            self._patience = 0.0
+            self._longest_run = 0.0
 
     def _run_of(self, agreeing: Sequence[int]) -> _Run:
         return next(filter(None, map(self._own_runs.get, agreeing)), _Run())
 
     def _restart(self) -> None:
-        self._run, self._patience = 0, 1 - self._random() / 5
+        self._run, self._longest_run = 0, TUNING.longest_run * (1 - self._random() / 5)

@@ -143,6 +143,8 @@ class Tuning:
     # Noticing a change.
     longest_run: int = 15
     """One in this many hits is checked at least, which limits the harm when every answer changes at once."""
+    first_run: int = 2
+    """This many hits may lie between two checks even before the budget can pay for them."""
     short_run: int = 4
     """An answer may have this many hits between checks once the budget can pay for one such run. With 6, a
     change to several answers broke the budget."""
