@@ -205,3 +205,12 @@ def test_an_answer_has_one_run_though_each_question_finds_other_records_of_it():
         audits.append(schedule.is_due(evidence, 0, range(first + 5, first, -1)))
         schedule.note_passed([100])
     assert audits[1:].count(True) >= 2
+
+
+def test_no_run_of_unchecked_hits_is_longer_than_the_budget_has_paid_for():
+    schedule, evidence, run, longest = AuditSchedule(random.Random(0).random), Evidence(), 0, 0
+    for number in range(1000):
+        run = 0 if schedule.is_due(evidence, 0, [number]) else run + 1
+        evidence.served, longest = evidence.served + (run > 0), max(longest, run)
+        assert run <= max(2, evidence.budget * evidence.served)
+    assert longest >= 7

@@ -14,6 +14,7 @@ from askonce.core.outcome import Reason
 from askonce.semantic.domains import Profiles
 from askonce.semantic.encoders.interface import EncoderError
 from askonce.semantic.judge import LocalJudge
+from askonce.semantic.neighbours import profiles_of
 from askonce.semantic.question import ModelAnswer, Question
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vote import Ballot
@@ -217,6 +218,15 @@ def test_an_old_answer_is_no_candidate_once_the_judge_has_taken_the_new_one_for_
     answers = [record.answer for record in vote.forecast.agreeing]
     assert CHANGED in answers and len(answers) > 10
     assert {answers[place] for place, _ in vote.candidates} == {CHANGED}
+
+
+def test_what_is_kept_of_a_record_when_it_is_judged_is_what_reading_it_would_give(open_desk):
+    desk = open_desk()
+    reader = desk.tier._domains[(probe := desk.until_served(5).probe).domain].profiles
+    records = desk.tier.archive.nearest(probe.scope, probe.vector, 1000)
+    for kept, read in zip(reader.of(records), profiles_of(records, reader.judge), strict=True):
+        assert kept.notes == read.notes
+        assert [*kept.question, *kept.answer] == pytest.approx([*read.question, *read.answer], abs=2e-3)
 
 
 def test_answers_are_learned_while_the_judge_is_being_fitted(open_desk, monkeypatch):

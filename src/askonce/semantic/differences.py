@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askonce.semantic.notes import Terms
-from askonce.semantic.ridge import ridge_inverse
+from askonce.semantic.ridge import ridge_fit
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import Floats, Slots, Vocabulary, commonest, joined, owners_of
 
@@ -65,7 +65,6 @@ def _regression(differ: Floats, distances: Floats) -> tuple[Floats, float]:
     weights = 1 / (1 + differ.sum(1))
     weights /= weights.mean()
     mean = weights @ differ / len(weights)
-    centred = differ - mean
-    weighed = centred.T * weights
-    costs = ridge_inverse(weighed @ centred, TUNING.cost_ridge) @ (weighed @ distances)
+    roots = np.sqrt(weights)
+    costs = ridge_fit((differ - mean) * roots[:, None], distances * roots, TUNING.cost_ridge)
     return np.asarray(costs, np.float32), float(np.mean(weights * distances) - mean @ costs)

@@ -49,6 +49,8 @@ class Disclosure:
     ) -> None:
         """`related` answers nearly agree. They may lack only a remark that the agreeing ones have."""
         self._related = related
+        self._remarks: dict[tuple[bytes, ...], bool] = {}
+        """For each wording that has been examined, whether it has a remark."""
         self._question, self._asked, self._agreeing, self._usage = question, asked, agreeing, usage
         self._terms, marks, self._owners = terms_and_marks(agreeing)
         distinct, columns = np.unique(self._terms, return_inverse=True)
@@ -99,7 +101,11 @@ class Disclosure:
             if not self._context.issuperset(foreign.tolist()):
                 return False
         exempt = self._exempt[self._owners == place]
-        return not self._usage.has_aside(notes) and not self._additions.found_in(notes, exempt)
+        # A scripted model gives many copies of one answer, and this is the slowest check.
+        wording = notes.terms, notes.places, notes.lengths, notes.opens, exempt.tobytes()
+        if wording not in self._remarks:
+            self._remarks[wording] = self._usage.has_aside(notes) or self._additions.found_in(notes, exempt)
+        return not self._remarks[wording]
 
     def _any(self, flags: _Flags) -> _Flags:
         """For each answer, whether one of its terms has the flag."""

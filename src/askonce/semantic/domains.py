@@ -39,6 +39,10 @@ class Profiles:
             known.update(zip(new, profiles_of(list(new.values()), self.judge), strict=True))
         return [known[name] for name in names]
 
+    def keep(self, record: Record, profile: Profile) -> None:
+        """Spare the next lookup the reading of a record that has just been judged."""
+        self._known[record.id, record.key] = profile
+
 
 class Domain:
     """Lookups read it from any thread. One thread calls `refit`, and another `share`."""

@@ -19,11 +19,11 @@ from askonce.semantic.evidence import Trial
 from askonce.semantic.guards.asker import repeats_asker
 from askonce.semantic.lookup import Lookup, Offer
 from askonce.semantic.model_judge import ModelJudge, Review
-from askonce.semantic.neighbours import answers_of, is_unlike
+from askonce.semantic.neighbours import Profile, answers_of, is_unlike
 from askonce.semantic.notes import Notes, hash_of, notes_on, pack_notes, packed
 from askonce.semantic.question import ModelAnswer
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import dots
+from askonce.semantic.vocabulary import Halves, dots
 from askonce.semantic.vote import Forecast
 
 _LONGEST_ANSWER = 12_000
@@ -48,15 +48,20 @@ class Learner:
                 self._count(lookup, offer, domain, 0, wrong=True)
             return
         record, notes, said = _record_of(lookup, answer)
+        reader = domain.profiles
+        content = reader.judge.answer_vectors([notes]).astype(np.float16)
         unlike, contradicts, novel = (
-            _compare(record.answer, said, notes, forecast, domain.profiles) if forecast else _Comparison()
+            _compare(record.answer, said, content, forecast, reader) if forecast else _Comparison()
         )
         wrong = unlike or contradicts
         surprised = novel or (wrong and offer is not None)
         if not self.read_only:
-            record.notes = pack_notes(replace(notes, surprised=surprised))
+            notes = replace(notes, surprised=surprised)
+            record.notes = pack_notes(notes)
             record.id = self.archive.add(record, answer.epoch, answer.marker_limits, self.now())
             domain.tally("learned")
+            if forecast is not None and forecast.judge is reader.judge:
+                reader.keep(record, Profile(notes, forecast.question, content[0]))
         if forecast is not None and not (wrong or novel or lookup.audit):
             domain.audits.note_passed([one.id for one in forecast.agreeing])
         if forecast is None or offer is None:
@@ -125,9 +130,9 @@ class _Comparison(NamedTuple):
     """It differs, and is no other topic's usual answer either, so the model may have changed its answer."""
 
 
-def _compare(text: str, said: Claims, notes: Notes, forecast: Forecast, reader: Profiles) -> _Comparison:
+def _compare(text: str, said: Claims, content: Halves, forecast: Forecast, reader: Profiles) -> _Comparison:
     judge, size, near = reader.judge, len(forecast.agreeing), reader.of(forecast.agreeing + forecast.others)
-    likeness = dots(judge.answer_vectors([notes]).astype(np.float16), answers_of(near))[0]
+    likeness = dots(content, answers_of(near))[0]
     ranked = (forecast.agreeing[place] for place in np.argsort(-likeness[:size]))
     closest = [record.answer for record in ranked if record.id not in forecast.surprises]
     contradicts = _contradicts(text, said, closest, judge.rewords)

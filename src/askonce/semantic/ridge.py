@@ -1,4 +1,4 @@
-"""Invert the matrix of a ridge regression in single precision."""
+"""Ridge regression in single precision."""
 
 import numpy as np
 
@@ -6,6 +6,13 @@ from askonce.semantic.vocabulary import Floats
 
 _SMALL = 128
 """Below this many rows, one call of the library is quicker than any way of dividing the work."""
+
+
+def ridge_fit(inputs: Floats, targets: Floats, ridge: float) -> Floats:
+    """The weights that map the rows of `inputs` to `targets`. It solves the smaller of two equal systems."""
+    if len(inputs) < inputs.shape[1]:
+        return inputs.T @ (ridge_inverse(inputs @ inputs.T, ridge) @ targets)
+    return ridge_inverse(inputs.T @ inputs, ridge) @ (inputs.T @ targets)
 
 
 def ridge_inverse(products: Floats, ridge: float) -> Floats:

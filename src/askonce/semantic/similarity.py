@@ -16,7 +16,7 @@ from askonce.answers.memo import memoized
 from askonce.answers.words import HAN
 from askonce.semantic.archive.index import as_rows
 from askonce.semantic.notes import Terms, hash_of, packed, unpacked
-from askonce.semantic.ridge import ridge_inverse
+from askonce.semantic.ridge import ridge_fit
 from askonce.semantic.tuning import TUNING
 from askonce.semantic.vocabulary import (
     Floats,
@@ -90,7 +90,7 @@ class Similarity:
         inputs = self.vectors(sample)
         mean = inputs.mean(0)
         inputs -= mean
-        fit = ridge_inverse(inputs.T @ inputs, TUNING.question_ridge) @ (inputs.T @ answers)
+        fit = ridge_fit(inputs, answers, TUNING.question_ridge)
         fit *= np.sqrt(TUNING.expected / (np.square(inputs @ fit).sum(1).mean() + 1e-9))
         self._fit = np.ascontiguousarray(fit.T, np.float16), np.asarray(mean @ fit, np.float32)
         return self

@@ -7,9 +7,11 @@ import numpy as np
 from askonce.semantic.archive.records import Record
 from askonce.semantic.domains import Profiles
 from askonce.semantic.guards.verdict import objection
+from askonce.semantic.judge import LocalJudge
 from askonce.semantic.neighbours import Neighbourhood
 from askonce.semantic.notes import Notes
 from askonce.semantic.similarity import asked_in
+from askonce.semantic.vocabulary import Halves
 
 
 class Forecast(NamedTuple):
@@ -22,6 +24,9 @@ class Forecast(NamedTuple):
     """The ids of the answers that have contradicted it since the last one that agreed."""
     confirmed: int
     """The id of that last one."""
+    judge: LocalJudge
+    question: Halves
+    """As that judge sees it."""
 
 
 class Vote(NamedTuple):
@@ -56,7 +61,8 @@ class Ballot:
         around = self._without_look_alike(Neighbourhood(self._vector, profiles, self._reader.judge), near)
         if len(places := around.agreeing) < 2:
             return None
-        agreeing, others = [near[place] for place in places], sorted(set(range(len(near))).difference(places))
+        agreeing = [near[place] for place in places]
+        others = [near[place] for place in sorted(set(range(len(near))).difference(places))]
         # A surprise may look like the rest and contradict it in one word, so it confirms nothing.
         _, confirmed, latest = max(
             (not profiles[n].notes.surprised, near[n].id, place) for place, n in enumerate(places)
@@ -64,7 +70,7 @@ class Ballot:
         surprised = [record.id for record, one in zip(near, profiles, strict=True) if one.notes.surprised]
         surprises = [id for id in surprised if id > confirmed]
         return Vote(
-            Forecast(agreeing, [near[other] for other in others], surprises, confirmed),
+            Forecast(agreeing, others, surprises, confirmed, self._reader.judge, self._vector),
             [profiles[place].notes for place in places],
             [profiles[place].notes for place in around.related],
             around.candidates(self._explicitness, least_score, latest),
