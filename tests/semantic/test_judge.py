@@ -12,17 +12,14 @@ from askonce.semantic.archive.index import quantize
 from askonce.semantic.archive.records import Record
 from askonce.semantic.judge import LocalJudge
 from askonce.semantic.neighbours import Neighbourhood, Profile
-from askonce.semantic.notes import notes_on, wording_of
+from askonce.semantic.notes import notes_on
 from askonce.semantic.partners import by_question, foretold
 from askonce.semantic.ridge import ridge_fit
-from askonce.semantic.similarity import Similarity, asked_in, distances_from
-from askonce.semantic.specifics import is_familiar
+from askonce.semantic.similarity import distances_from
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.usage import Usage
 from askonce.semantic.vocabulary import Vocabulary
 from askonce.settings.semantic import JudgeSettings
 from testkit.gateways import until
-from testkit.help_desks import RAIL
 from testkit.origin import answer
 from tests.support.help_desk import answer_to, english, intent_of, questions
 
@@ -54,32 +51,12 @@ def test_it_learns_that_wordings_which_share_no_word_are_one_answer(letters):
     assert likeness(fitted, (0, 0, 0), (1, 0, 0)) < 0.3 < 0.7 < likeness(fitted, (0, 0, 0), (0, 1, 1))
 
 
-def test_a_short_question_scores_less_and_a_very_long_one_gains_little():
-    def grams(text):
-        return asked_in([text], [b"\1"]).grams[0]
-
-    usual = "How do I bring a bicycle on the train?"
-    similarity = Similarity(asked_in([usual] * 3, [b"\1"] * 3))
-    short, plain, long = (similarity.explicitness(grams(text)) for text in ("Bicycle?", usual, str(RAIL)))
-    assert short < 0.8 < plain == 1 < long < 1.15
-
-
 @pytest.mark.parametrize("shape", [(30, 200), (200, 30)])
 def test_a_ridge_fit_is_the_same_whichever_system_it_solves(shape):
     rng = np.random.default_rng(0)
     inputs, targets = (rng.normal(0, 0.2, size).astype(np.float32) for size in (shape, (shape[0], 3)))
     expected = np.linalg.solve(inputs.T @ inputs + 0.3 * np.eye(shape[1]), inputs.T @ targets)
     assert ridge_fit(inputs, targets, 0.3) == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_word_that_many_answers_have_anyway_is_not_taken_for_content():
-    asked = [
-        notes_on(f"Is my {word} insured?", f"The {word} is insured.") for word in ["kayak", "order"] * 20
-    ]
-    usage = Usage([*asked, *[notes_on("When do you open?", "Order by noon.")] * 260])
-    group = [notes_on("Is it insured?", "It is insured.")] * 2
-    assert is_familiar(wording_of("Is my order insured?"), group, usage)
-    assert not is_familiar(wording_of("Is my kayak insured?"), group, usage)
 
 
 def test_the_fits_inverse_and_sums_are_those_of_the_plain_formulas():

@@ -80,7 +80,7 @@ class Neighbourhood:
         self.related: list[int] = np.flatnonzero(~agree & (self._likeness[leader] > TUNING.related)).tolist()
         """Those of the others whose answers have much in common with it."""
 
-    def candidates(self, explicitness: float, least_score: float, latest: int) -> list[tuple[int, float]]:
+    def candidates(self, least_score: float, latest: int) -> list[tuple[int, float]]:
         """The places in `agreeing` and the scores of the answers that could be certified, the best first.
 
         `latest` is the place there of the last one that confirmed the others. The score is an answer's lead
@@ -94,7 +94,7 @@ class Neighbourhood:
         spread = others @ self._cosines
         lengths = (spread * others).sum(1) * (votes @ self._cosines @ votes)
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
-        scores = (self._support[places] - rival) * match**self._strictness * explicitness
+        scores = (self._support[places] - rival) * match**self._strictness
         ranked = np.argsort(-(scores * self._closeness[places] ** TUNING.nearness))
         ranked = ranked[((scores >= least_score) & self._is_current(latest))[ranked]]
         return list(zip(ranked.tolist(), scores[ranked].tolist(), strict=True))

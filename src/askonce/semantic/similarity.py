@@ -79,7 +79,6 @@ class Similarity:
         self._vocabulary = Vocabulary(grams)
         self._weights = rarity(self._vocabulary.counts(grams), len(grams))
         self._fit: tuple[Halves, Floats] | None = None
-        self._usual_length = float(np.median([len(one) for one in grams])) if grams else 0.0
         distance = 1 - float(np.square(sample.embeddings.mean(0)).sum()) if sample else 1
         self._stretch = min(max(TUNING.usual_distance / max(distance, 1e-6), 1.0), _MOST_STRETCH)
         if answers is not None:
@@ -94,11 +93,6 @@ class Similarity:
         fit *= np.sqrt(TUNING.expected / (np.square(inputs @ fit).sum(1).mean() + 1e-9))
         self._fit = np.ascontiguousarray(fit.T, np.float16), np.asarray(mean @ fit, np.float32)
         return self
-
-    def explicitness(self, grams: Terms) -> float:
-        """A factor for the score. It is 1 for a question of the usual length, and less for a short one."""
-        power, longest = TUNING.explicit
-        return float(min(len(grams) / (self._usual_length or len(grams)), longest) ** power)
 
     def vectors(self, asked: Asked) -> Floats:
         grams = joined(asked.grams)

@@ -64,9 +64,6 @@ class Tuning:
     strictness: tuple[float, float] = (2.0, 5.0)
     """How hard a score falls if the offer's question calls for another answer, with one scope and with many.
     A small scope often has only one of two closely related topics, so no rival's vote gives warning."""
-    explicit: tuple[float, float] = (0.25, 1.5)
-    """A short question leaves more open, however near its neighbours are. So a score grows with this power of
-    the question's length, up to this many times the usual length."""
     nearness: float = 3.0
     """How strongly the answer to a nearer question is preferred, since it fits the asker's details best."""
     taken_up: float = 0.7

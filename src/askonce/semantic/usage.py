@@ -45,8 +45,8 @@ class Usage:
         self._asked = asked = vocabulary.counts(questions)
         self.idle = np.zeros(len(vocabulary), bool)
         """Questions on any topic have the term, and it tells nothing of their answers."""
-        self.taken_up = (repeated > TUNING.taken_up * (asked + 1)) & ~self.commonplace
-        """Answers have the term when their question does, and seldom otherwise, so it counts as content."""
+        self.taken_up = repeated > TUNING.taken_up * (asked + 1)
+        """If a question has the term, its answer usually has it too, so the model treats it as content."""
         self.foretold = np.ones_like(self.rarity)
         """From 0 to 1, how far the question decides whether an answer has the term."""
         self.topical = np.ones(len(vocabulary), bool)

@@ -48,10 +48,8 @@ class Ballot:
     """One question, on which any number of votes may be taken."""
 
     def __init__(self, text: str, embedding: bytes, is_frame: bool, reader: Profiles) -> None:
-        similarity, asked = reader.judge.similarity, asked_in([text], [embedding])
         self._text, self._is_frame, self._reader = text, is_frame, reader
-        self._vector = similarity.vectors(asked)[0].astype(np.float16)
-        self._explicitness = 1.0 if is_frame else similarity.explicitness(asked.grams[0])
+        self._vector = reader.judge.similarity.vectors(asked_in([text], [embedding]))[0].astype(np.float16)
 
     def among(self, near: list[Record], least_score: float) -> Vote | None:
         """None unless at least two answers agree."""
@@ -73,7 +71,7 @@ class Ballot:
             Forecast(agreeing, others, surprises, confirmed, self._reader.judge, self._vector),
             [profiles[place].notes for place in places],
             [profiles[place].notes for place in around.related],
-            around.candidates(self._explicitness, least_score, latest),
+            around.candidates(least_score, latest),
         )
 
     def _without_look_alike(self, around: Neighbourhood, near: list[Record]) -> Neighbourhood:

@@ -15,7 +15,7 @@ from askonce.semantic.guards import structure, typos
 from askonce.semantic.guards.chinese import is_han
 from askonce.semantic.guards.reading import ParsedQuestion, read
 
-_VARIED = 3
+_VARIED = 4
 """From this many really different wordings on, a group is varied."""
 _INVENTIVE = 0.25
 """If this share of a group holds a word of its own, refusing every new word would cost too many hits."""
