@@ -29,6 +29,8 @@ _SHORTEST = 4
 """The length of a run, in events."""
 _SHORT_LOOK, _LONG_LOOK = 8, 512
 """About this many events are compared at once. Most streams are one long run, and some many short ones."""
+_EVENTS_A_MATCH = 8
+"""Starting a match costs a third as much as cutting an event."""
 _WORTH_A_TRY = 12
 """Making a template costs about as much as decoding this many events."""
 
@@ -132,29 +134,27 @@ def _filled(fixed: list[bytes], names: list[str], text: bytes) -> bytes:
 
 def _leading(fixed: list[bytes], names: list[str], events: bytes) -> tuple[list[bytes], int]:
     """The texts of the first events that fit the template, and the length of those events."""
-    # Each event gives an empty gap and then its places. What is left at the end gives None for them.
-    cut, step = _cutter(tuple(map(len, fixed)), tuple(names))(events), len(names) + 1
-    if events and cut[-2] is None:
-        del cut[-step:]
-    count, width = len(cut) // step, 2 * len(names)
-    # One event's end and the next one's start are a single part, because each part takes time to join.
-    parts = [part for one in (fixed[-1] + fixed[0], *fixed[1:-1]) for part in (one, b"")] * count
-    for place in range(1, step):
-        parts[2 * place - 1 :: width] = cut[place::step]
-    parts[:1] = fixed[:1]
+    width = len(names)
+    fillings = _cutter(tuple(map(len, fixed)), tuple(names))(events)
+    # Each match gives an empty gap, and then its events' places. Those that it did not reach are None.
+    del fillings[:: _EVENTS_A_MATCH * width + 1]
+    while fillings and fillings[-1] is None:
+        fillings.pop()
+    form, count = b"%b".join([part.replace(b"%", b"%%") for part in fixed]), len(fillings) // width
 
     def rebuild(some: int) -> bytes:
-        return b"".join([*parts[: some * width], fixed[-1]]) if some else b""
+        return form * some % tuple(fillings[: some * width])
 
-    parts.append(fixed[-1])
-    if not (count and events.startswith(rebuilt := b"".join(parts))):
+    if not events.startswith(rebuilt := rebuild(count)):
         count = bisect_left(range(1, count), True, key=lambda some: not events.startswith(rebuild(some)))
         rebuilt = rebuild(count)
-    return cut[names.index(_TEXT) + 1 : count * step : step], len(rebuilt)
+    return fillings[names.index(_TEXT) : count * width : width], len(rebuilt)
 
 
 @lru_cache(maxsize=256)
 def _cutter(lengths: tuple[int, ...], names: tuple[str, ...]) -> Callable[[bytes], list[bytes]]:
     """It skips the fixed parts by their lengths, which is quick and lets it fit other responses too."""
     places = (b".{%d}+(%b)" % (length, _FILLINGS[name]) for length, name in zip(lengths, names, strict=False))
-    return re.compile(rb"%b.{%d}+\n\n|.+" % (b"".join(places), lengths[-1] - 2), re.DOTALL).split
+    event = rb"%b.{%d}+\n\n" % (b"".join(places), lengths[-1] - 2)
+    more = (b"(?:%b" % event) * (_EVENTS_A_MATCH - 1) + b"|)" * (_EVENTS_A_MATCH - 1)
+    return re.compile(b"%b%b|.+" % (event, more), re.DOTALL).split
