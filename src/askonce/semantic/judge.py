@@ -52,7 +52,6 @@ class LocalJudge:
         """It is 0 where each topic has many questions, and 1 in a long tail of topics with only a few."""
         self.dispersion = 0.0
         """The share of the answers that lie outside the largest scope."""
-        self.least_closeness = TUNING.least_closeness
         self.rewords = False
         """The model often says the same in other words."""
         self._plain_weight = TUNING.plain_words[0]
@@ -114,8 +113,6 @@ class LocalJudge:
         answers -= mean
         content = Content(answers)
         first = answers @ content.projection(partners)
-
-        near = nearest(usable_distances(Similarity(asked, unit(first)).vectors(asked), scopes, plain), plain)
         self._projection = content.projection(confirmed(near, self._with_words(first, words)))
         self._centre, second = mean @ self._projection, answers @ self._projection
         directions = unit(second)
@@ -134,8 +131,5 @@ class LocalJudge:
         other, questions = near.places[one, rank], [unpacked(note.question) for note in notes]
         overlap = np.array([likeness_to(plain, places) for places in near.places.T])
         self.differences.learn(questions, np.array([one, other]), 1 - overlap[rank, one])
-        closeness = likeness[:, 0]
-        # In a long tail an answer's best matches are mostly on other topics, so they are no measure.
-        self.least_closeness = max(self.least_closeness, self.sparseness * float(np.median(closeness)))
-        alike, copies = closeness > TUNING.alike[0], likeness_to(words, near.places[:, 0]) > 0.999
+        alike, copies = likeness[:, 0] > TUNING.alike[0], likeness_to(words, near.places[:, 0]) > 0.999
         self.rewords = bool((alike & ~copies).sum() > copies.sum() / 2)

@@ -48,7 +48,7 @@ class Neighbourhood:
         self._cosines = dots(answers, answers)
         # Freely worded answers are less alike than scripted ones, so each is measured by its best matches.
         closest = np.sort(self._cosines)[:, :-1][:, -TUNING.closest :].mean(1)
-        scale = np.maximum(closest, judge.least_closeness)
+        scale = np.maximum(closest, TUNING.least_closeness)
         self._likeness = self._cosines / scale / scale[:, None] * ~_at_odds([p.notes for p in profiles])
         np.fill_diagonal(self._likeness, 1)
         low, high = TUNING.alike
