@@ -165,6 +165,15 @@ def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
     assert evidence.periods[0][0] == [1, 0]
 
 
+@pytest.mark.parametrize(("id", "wrong", "lasts"), [(3, False, False), (3, True, True), (2, False, True)])
+def test_a_ruling_ends_the_doubt_only_if_it_clears_the_answer_that_raised_it(id, wrong, lasts):
+    evidence = Evidence()
+    evidence.add(trial(0, True))
+    evidence.add(replace(trial(1, True), novel=True))
+    evidence.add(Ruling(id, wrong, by_person=True))
+    assert evidence.doubt.covers(1) is lasts
+
+
 @pytest.mark.parametrize("period", [2, 3, 6, 12, 13])
 def test_audits_do_not_lock_on_to_a_period_and_leave_no_long_gap(period):
     schedule, evidence = AuditSchedule(random.Random(0).random), Evidence(served=10**6)

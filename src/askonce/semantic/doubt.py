@@ -31,3 +31,8 @@ class Doubt(Struct):
         elif in_doubt:
             self.passes += 1
             self.suspected = self.suspected if self.passes < TUNING.clearing else 0
+
+    def excuse(self, id: int) -> None:
+        """A ruling has found this trial right after all, so it raises no doubt."""
+        if id == self.suspected:
+            self.suspected = 0

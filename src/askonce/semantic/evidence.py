@@ -134,6 +134,8 @@ class Evidence(Struct):
             return
         was_wrong, trial.wrong, trial.marked = trial.wrong, ruling.wrong, ruling.by_person
         self.audits_wrong += trial.audit * (trial.wrong - was_wrong)
+        if not trial.wrong:
+            self.doubt.excuse(trial.id)
         if trial.offered > self.since:
             if trial.period >= 0:
                 counts = self.periods[trial.period][trial.band]
