@@ -2,10 +2,10 @@ import copy
 import gc
 import itertools
 import random
-from statistics import fmean
 import threading
 from dataclasses import replace
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 import pytest
