@@ -157,3 +157,19 @@ def test_any_text_agrees_with_itself(text):
 )
 def test_grammar_words_count_only_where_they_change_the_meaning(known, asked, reason):
     assert objection(asked, [known]) == reason
+
+
+@pytest.mark.parametrize("unit", ["周五", "个星期五", "周末", "个礼拜", "个月", "季度"])
+def test_this_next_and_last_keep_dates_apart_even_if_those_words_are_idle_elsewhere(unit):
+    questions = [f"{relative}{unit}食堂开门吗？" for relative in ("这", "下", "上", "下下")]
+    for asked, known in permutations(questions, 2):
+        assert objection(asked, [known], is_idle={"上", "下"}.__contains__), (asked, known)
+
+
+def test_two_spellings_of_a_relative_date_are_one():
+    assert objection("本周五食堂开门吗？", ["这个星期五食堂开门吗？"]) is None
+
+
+def test_an_idle_word_may_not_take_the_place_of_its_opposite():
+    asked, known = "How do I turn the volume up?", "How do I turn the volume down?"
+    assert objection(asked, [known], is_idle={"up", "down"}.__contains__) == "opposite"

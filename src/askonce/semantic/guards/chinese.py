@@ -13,6 +13,21 @@ _OPENINGS = """请, 请教, 想问, 问一下, 问下, 想问问, 我想问, 咨
     告诉我, 帮我, 给我, 帮忙, 麻烦, 麻烦你, 麻烦您, 麻烦问"""
 _GRAMMAR = """得, 了, 着, 呢, 啊, 呀, 吧, 哦, 哈, 啦, 喔, 把, 将, 就, 要, 想, 想要, 需要, 该,
     请问, 一下, 这, 这个, 那, 那个, 个, 进行, 到底, 究竟, 里, 里面, 的话, 如果, 关于"""
+_RELATIVE = {"本": "本 这 这个", **{word: f"{word} {word}个" for word in ("上", "下", "上上", "下下")}}
+_PERIODS = {"周": "周", "星期": "周", "礼拜": "周", "月": "月", "季度": "季度"}
+
+
+def _relative_dates() -> Lexicon:
+    """In "下周五" the 下 is part of the date. On its own it is often idle, as in "查下"."""
+    dates: Lexicon = {}
+    for relative, spellings in _RELATIVE.items():
+        for prefix in spellings.split():
+            for spelling, period in _PERIODS.items():
+                dates[prefix + spelling] = (Token(Kind.DATE, relative + period),)
+            for spelling, day in {**CHINESE_WEEKDAYS, "周末": "周末"}.items():
+                dates[prefix + spelling] = Token(Kind.DATE, f"{relative}周"), Token(Kind.DATE, day)
+    return dates
+
 
 LEXICON: Lexicon = {
     **literally(Kind.GREETING, _GREETINGS),
@@ -60,11 +75,8 @@ LEXICON: Lexicon = {
     ),
     **lexicon(Kind.PERSON, {"i": "我, 我们", "you": "你, 您, 你们"}),
     **literally(Kind.DATE, "今天, 明天, 后天, 昨天, 前天, 今晚, 明晚, 昨晚, 今年, 明年, 去年, 前年"),
-    **literally(Kind.DATE, "周末, 工作日, 上周, 下周"),
-    **lexicon(
-        Kind.DATE,
-        {"本周": "本周, 这周", "本月": "本月, 这个月", "上月": "上月, 上个月", "下月": "下月, 下个月"},
-    ),
+    **literally(Kind.DATE, "周末, 工作日"),
+    **_relative_dates(),
     **{spelling: (Token(Kind.DATE, day),) for spelling, day in CHINESE_WEEKDAYS.items()},
     **lexicon(
         Kind.WORD,
@@ -86,6 +98,7 @@ LEXICON: Lexicon = {
             "和": "和, 与, 跟, 及",
             "账": "账, 帐",
             "元": "元, 块, 块钱",
+            "星期": "星期, 礼拜",
         },
     ),
     "能否": (Token(Kind.VERB, "can"), Token(Kind.ASKS, "whether")),

@@ -82,9 +82,11 @@ def _objection(asked: ParsedQuestion, group: _Group) -> str | None:
     figures_count = not group.is_varied or group.mostly(member.figures for member in members)
     if figures_count and not any(structure.same_figures(asked, member) for member in members):
         return "figure"
-    unseen = group.unseen_in(asked)
-    if unseen and any(structure.reverses(asked, unseen, known) for known in group.nearest):
+    # A word that is idle where it comes and goes still counts where it takes the place of its opposite.
+    new = asked.terms - group.terms
+    if new and any(structure.reverses(asked, new, known) for known in group.nearest):
         return "opposite"
+    unseen = group.unseen_in(asked)
     if not group.is_varied:
         return _against_narrow(asked, unseen, group)
     twins = [known for known in members if known.terms == asked.terms]
