@@ -206,6 +206,18 @@ def test_an_answer_that_changes_in_one_word_is_not_taken_to_confirm_the_old_one(
     assert {one.hit.answer for one in after_the_first_miss if one.hit} == {answer.format("forbidden")}
 
 
+def test_a_new_answer_on_the_old_ones_subject_is_noticed_by_its_words(open_desk):
+    desk = open_desk()
+    desk.until_served(60, most=300)
+    changed = (
+        "Bicycles and racks belong to the cycle hub now. Ring its night porter, who lends padlocks, pumps"
+        " and helmets, stores frames overnight, and mends punctures while commuters wait."
+    )
+    lookups = [desk.ask(text, lambda _: changed) for text in itertools.islice(about(desk, "bike"), 30)]
+    after_the_first_miss = itertools.dropwhile(lambda lookup: lookup.hit, lookups)
+    assert {one.hit.answer for one in after_the_first_miss if one.hit} == {changed}
+
+
 def test_an_old_answer_is_no_candidate_once_the_judge_has_taken_the_new_one_for_a_rewording(open_desk):
     desk = open_desk(mode="shadow")
     for _ in range(100):

@@ -24,9 +24,9 @@ class Doubt(Struct):
         if in_doubt:
             self.excess = max(self.excess + (1 if wrong else -1), 0)
         if not self.suspected:
-            if wrong and novel and not in_doubt and id > 0:
+            if novel and not in_doubt and id > 0:
                 self.suspected, self.passes = id, 0
-        elif wrong and (in_doubt or novel):
+        elif novel or (wrong and in_doubt):
             self.suspected, self.changed = 0, max(self.changed, self.suspected)
         elif in_doubt:
             self.passes += 1

@@ -32,7 +32,7 @@ class Trial(Struct, array_like=True):
     period: int = -1
     """Where it is counted, or -1 if it is not."""
     novel: bool = False
-    """The model's answer was one that no neighbour has had."""
+    """The model's answer was one that no neighbour has had, and it failed or was in quite other words."""
     in_doubt: bool = False
     """The offer could not have been served, since its answer had not been given since the last change."""
     sparse: bool = False

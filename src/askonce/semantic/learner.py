@@ -19,7 +19,7 @@ from askonce.semantic.evidence import Trial
 from askonce.semantic.guards.asker import repeats_asker
 from askonce.semantic.lookup import Lookup, Offer
 from askonce.semantic.model_judge import ModelJudge, Review
-from askonce.semantic.neighbours import Profile, answers_of, is_unlike
+from askonce.semantic.neighbours import Profile, answers_of, is_unlike, share_usual_words
 from askonce.semantic.notes import Notes, hash_of, notes_on, pack_notes, packed
 from askonce.semantic.question import ModelAnswer
 from askonce.semantic.tuning import TUNING
@@ -50,7 +50,7 @@ class Learner:
         record, notes, said = _record_of(lookup, answer)
         reader = domain.profiles
         content = reader.judge.answer_vectors([notes]).astype(np.float16)
-        unlike, contradicts, novel = (
+        unlike, contradicts, other_words, novel = (
             _compare(record.answer, said, content, forecast, reader) if forecast else _Comparison()
         )
         wrong = unlike or contradicts
@@ -67,12 +67,12 @@ class Learner:
         if forecast is None or offer is None:
             return
         if not forecast.surprises:
-            trial = self._count(lookup, offer, domain, record.id, wrong, novel)
+            trial = self._count(lookup, offer, domain, record.id, wrong, novel and (wrong or other_words))
             if self.model_judge is not None and not contradicts:
                 others = forecast.others + self._lately_offered(domain, record.scope) if wrong else []
                 review = Review(trial, record, offer.record, forecast._replace(others=others))
                 self.model_judge.review(review, domain)
-        elif wrong and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
+        elif surprised and len(forecast.surprises) + 1 >= TUNING.outdated and not self.read_only:
             # The old answers would outvote the new one for good.
             self.archive.remove(self._outdated(record, forecast, domain.profiles))
 
@@ -126,20 +126,27 @@ class _Comparison(NamedTuple):
 
     unlike: bool = False
     contradicts: bool = False
+    other_words: bool = False
+    """This may be a mere rewording, so it fails no trial."""
     novel: bool = False
     """It differs, and is no other topic's usual answer either, so the model may have changed its answer."""
 
 
 def _compare(text: str, said: Claims, content: Halves, forecast: Forecast, reader: Profiles) -> _Comparison:
     judge, size, near = reader.judge, len(forecast.agreeing), reader.of(forecast.agreeing + forecast.others)
-    likeness = dots(content, answers_of(near))[0]
+    answers = answers_of(near)
+    likeness = dots(content, answers)[0]
     ranked = (forecast.agreeing[place] for place in np.argsort(-likeness[:size]))
     closest = [record.answer for record in ranked if record.id not in forecast.surprises]
     contradicts = _contradicts(text, said, closest, judge.rewords)
     is_known = likeness >= TUNING.known
-    differs = size >= TUNING.settled and (contradicts or not is_known[:size].any())
+    # These neighbours may lack a wording that the fit knows. But it may also have been fitted to a surprise.
+    is_known_wording = likeness[:size].max() >= np.mean(TUNING.alike) and not forecast.surprises
+    standing = [one.id not in forecast.surprises for one in forecast.agreeing]
+    other_words = not (is_known_wording or share_usual_words(answers[:size], content)[standing].any())
+    differs = size >= TUNING.settled and (contradicts or other_words or not is_known[:size].any())
     novel = differs and all(other.notes.surprised for other in compress(near[size:], is_known[size:]))
-    return _Comparison(is_unlike(likeness, near[:size], judge), contradicts, novel)
+    return _Comparison(is_unlike(likeness, near[:size], judge), contradicts, other_words, novel)
 
 
 def _contradicts(text: str, fresh: Claims, agreeing: list[str], rewords: bool) -> bool:

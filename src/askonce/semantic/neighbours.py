@@ -100,14 +100,20 @@ class Neighbourhood:
         return list(zip(ranked.tolist(), scores[ranked].tolist(), strict=True))
 
     def _is_current(self, latest: int) -> NDArray[np.bool_]:
-        """For each agreeing answer, whether the latest of them shares about the usual words with it.
+        """For each agreeing answer, whether the latest of them shares about the usual words with it."""
+        answers = self._answers[self.agreeing]
+        return share_usual_words(answers, answers[latest : latest + 1])
 
-        If the model changes its answer, the next fit sees two answers to like questions and takes them for
-        two wordings of one. So this check does without the fit.
-        """
-        words = words_in(self._answers[self.agreeing])
-        usual = (np.square(words.sum(0)).sum() - len(words)) / (len(words) * (len(words) - 1))
-        return np.asarray(words @ words[latest] >= TUNING.current * usual)
+
+def share_usual_words(agreeing: Halves, answer: Halves) -> NDArray[np.bool_]:
+    """For each agreeing answer, whether this one has about as many of its words as the others have.
+
+    The fit ignores words that it has not seen, so a changed answer on a related subject can look like the
+    old one. The next fit then takes the two for wordings of one answer. So this check does without the fit.
+    """
+    words = words_in(agreeing)
+    usual = (np.square(words.sum(0)).sum() - len(words)) / (len(words) * (len(words) - 1))
+    return np.asarray(words @ words_in(answer)[0] >= TUNING.current * usual)
 
 
 def is_unlike(likeness: Floats, agreeing: Sequence[Profile], judge: LocalJudge) -> bool:
