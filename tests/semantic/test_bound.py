@@ -157,6 +157,13 @@ def test_the_doubt_lasts_only_if_a_second_answer_soon_turns_out_to_have_changed(
         assert (doubt.covers(99), doubt.covers(100)) == (lasts, False)
 
 
+def test_an_old_suspicion_that_was_never_cleared_does_not_hide_a_later_change():
+    doubt = Doubt()
+    doubt.note(100, wrong=True, novel=True, in_doubt=False)
+    doubt.note(5000, wrong=True, novel=True, in_doubt=False)
+    assert (doubt.covers(4999), doubt.covers(5000)) == (True, False)
+
+
 def test_a_ruling_replaces_a_verdict_and_a_persons_has_the_last_word():
     evidence = Evidence()
     evidence.add(trial(0, True))

@@ -308,6 +308,19 @@ def test_once_one_answer_has_changed_no_other_is_served_until_the_model_gives_it
     assert desk.standing.trials == trials
 
 
+def test_a_changed_answer_in_a_miss_without_an_offer_has_the_next_hit_audited(open_desk):
+    desk = open_desk()
+    desk.until_served(100, most=400, answer=lambda q: priced(q, 5))
+    wifi = Question(scope="s", text=next(about(desk, "wifi")))
+    next(lookup for lookup in iter(lambda: desk.tier.look(wifi), None) if lookup.audit)
+    # No stored answer is young enough for this asker, so there is no offer.
+    food = desk.tier.look(Question(scope="s", text=next(about(desk, "food")), ttl=1e-9))
+    assert food.offer is None
+    desk.tier.learn(food, ModelAnswer("changed", priced(food.question.text, 7)))
+    desk.tier.catch_up()
+    assert desk.tier.look(wifi).reason is Reason.AUDIT
+
+
 def test_a_model_that_begins_to_refuse_stops_it(open_desk):
     desk = open_desk()
     desk.until_served(100, most=300)

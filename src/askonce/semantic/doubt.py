@@ -23,14 +23,14 @@ class Doubt(Struct):
         """Take in a trial. Its id is negative if the answer was not kept."""
         if in_doubt:
             self.excess = max(self.excess + (1 if wrong else -1), 0)
-        if not self.suspected:
-            if novel and not in_doubt and id > 0:
-                self.suspected, self.passes = id, 0
-        elif novel or (wrong and in_doubt):
+        if novel or (wrong and in_doubt):
             self.suspected, self.changed = 0, max(self.changed, self.suspected)
         elif in_doubt:
             self.passes += 1
             self.suspected = self.suspected if self.passes < TUNING.clearing else 0
+        # This answer was given after any earlier suspicion arose, so its change may be a later one.
+        if novel and not in_doubt and id > 0:
+            self.suspected, self.passes = id, 0
 
     def excuse(self, id: int) -> None:
         """A ruling has found this trial right after all, so it raises no doubt."""

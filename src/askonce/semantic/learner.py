@@ -62,7 +62,10 @@ class Learner:
             domain.tally("learned")
             if forecast is not None and forecast.judge is reader.judge:
                 reader.keep(record, Profile(notes, forecast.question, content[0]))
-        if forecast is not None and not (wrong or novel or lookup.audit):
+        if novel:
+            # Most misses have no offer and so are no trial, but they are often the first to show a change.
+            domain.audits.make_due()
+        elif forecast is not None and not (wrong or lookup.audit):
             domain.audits.note_passed([one.id for one in forecast.agreeing])
         if forecast is None or offer is None:
             return
