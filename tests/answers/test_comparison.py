@@ -190,3 +190,15 @@ def test_equal_amounts_are_the_same_figures(wordings):
 )
 def test_a_name_may_be_spelt_like_a_grammar_word(answer, names):
     assert claims_of(answer).names == names
+
+
+@pytest.mark.parametrize(
+    ("plain", "same", "why"),
+    [
+        ("How to close it?", "Where to close it?", "Why close it?"),
+        ("邮箱怎么扩容？", "邮箱如何扩容？", "邮箱为什么扩容？"),
+        ("有什么产品？", "有哪些产品？", "为啥有产品？"),
+    ],
+)
+def test_question_words_but_why_are_grammar_in_both_languages(plain, same, why):
+    assert claims_of(plain).terms == claims_of(same).terms < claims_of(why).terms

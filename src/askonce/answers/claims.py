@@ -76,12 +76,15 @@ _GRAMMAR = """
     might will would shall should of to in on at by for from with as into about or so then than also just
     please very really what which who how where s t d m ll re ve yes sure okay ok hi hello thanks thank
     的 了 是 在 有 和 与 或 就 都 也 还 再 把 被 让 给 为
-    我 你 您 他 她 它 们 这 那 个 请 好 吧 啊 呀 哦 可 以 能 会 要"""
+    我 你 您 他 她 它 们 这 那 个 请 好 吧 啊 呀 哦 可 以 能 会 要
+    怎么 怎样 如何 咋 什么 啥 哪些 哪个 哪里 哪儿 哪 谁"""
 _CHINESE_DATES = "今天 明天 后天 昨天 今年 明年 去年 周末"
 _ROLES = {
     word: role
     for role, words in {
         _Role.GRAMMAR: _GRAMMAR,
+        # These mean "why", which is content in English too. Unlisted, they would be read as "for what".
+        _Role.CONTENT: "为什么 为啥",
         _Role.NEGATION: "not no never none neither nor non nothing cannot unable without 不 没 未 无 非 勿",
         _Role.CONDITION: "if unless whether when whenever 如果 若 是否",
         _Role.CLAUSE_END: ", ; ( ) — and but while because however although 、 但",
