@@ -9,6 +9,7 @@ from aiohttp import web
 from askonce.core.outcome import Usage
 from askonce.protocols.registry import CHAT
 from askonce.routing import fleet
+from askonce.routing.replica_model import ReplicaModel
 from askonce.stores.base import Lease
 from testkit.gateways import GatewayProcess, until, verdict
 from testkit.origin import Origin, answer, begin_stream, render
@@ -201,8 +202,11 @@ async def test_health_checks_take_a_replica_out_and_back_in(serve, replicas):
 
 
 @pytest.fixture
-async def two_gateways(start, replicas, redis_server, namespace, tmp_path):
+async def two_gateways(start, replicas, redis_server, namespace, tmp_path, monkeypatch):
     """They share a store, and exchange no news in the background."""
+    # These replicas answer at once. By real timings, one that is still unused would seem too slow to stay on.
+    learn_rate = ReplicaModel.learn_rate
+    monkeypatch.setattr(ReplicaModel, "learn_rate", lambda one, *_, **how: learn_rate(one, 20_000, 1, **how))
     place = {"store": redis_server.url, "namespace": namespace, "upstream": [one.url for one in replicas]}
     gateways = [await start(data_dir=tmp_path / name, **place) for name in ("one", "other")]
     for gateway in gateways:
