@@ -105,9 +105,10 @@ def learn(settings: SemanticSettings, folder: Path, faq: Written, texts: list[st
 
 
 def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) -> str:
-    """The CPU time of a lookup after a restart, the share that were hits, and the seconds until the first."""
-    began, hits, encoder = time.perf_counter(), [], TimedEncoder(settings.encoder)
-    with closing(SemanticTier(settings, open_archive(folder), encoder)) as tier:
+    """The CPU time of a lookup after a restart, the share of hits, and how long the restart took."""
+    began, hits = time.perf_counter(), []
+    archive, encoder = open_archive(folder), TimedEncoder(settings.encoder)
+    with closing(SemanticTier(settings, archive, encoder)) as tier:
 
         def look(text: str) -> bool:
             hits.append(tier.look(Question(scope="", text=text), auditable=False).hit is not None)
@@ -121,8 +122,9 @@ def restart(settings: SemanticSettings, folder: Path, unasked: Iterator[str]) ->
         seconds = time.perf_counter() - began
         # What is still being loaded would count as the lookups' CPU time.
         tier.settle()
+        loaded = time.perf_counter() - began
         cells = encoder.beside(look, list(islice(unasked, _TIMED)))
-        return f"{cells} | {sum(hits) / len(hits):.0%} | {seconds:.1f}"
+        return f"{cells} | {sum(hits) / len(hits):.0%} | {seconds:.1f} | {loaded:.1f}"
 
 
 def main() -> None:
@@ -135,11 +137,12 @@ def main() -> None:
         SemanticSettings(mode="on", encoder=arguments.encoder),
     )
     unasked = (text for text, _ in faq.questions)
-    print("| Work | CPU ms | Times the encoder's within it | In a loop | Served | Restart to first hit, s |")
-    print("|---" * 6 + "|")
+    restart_columns = "Restart to first hit, s | To all loaded, s"
+    print(f"| Work | CPU ms | Times the encoder's within it | In a loop | Served | {restart_columns} |")
+    print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as name:
         folder, lessons = Path(name), list(islice(unasked, _LEARNED))
-        print(f"| A miss, with learning | {learn(settings, folder, faq, lessons)} | | |")
+        print(f"| A miss, with learning | {learn(settings, folder, faq, lessons)} | | | |")
         for entries in [_LEARNED, *sorted(arguments.entries)]:
             fill(folder, entries)
             print(f"| A lookup among {entries:,} | {restart(settings, folder, unasked)} |", flush=True)

@@ -3,7 +3,6 @@ import threading
 import pytest
 
 from askonce.core.errors import SettingsError
-from askonce.semantic.archive import archive as archive_module
 from askonce.semantic.archive import records, redis_records, sqlite_records, view
 from askonce.semantic.archive.opening import open_archive
 from askonce.semantic.archive.records import PAGE, ArchiveLimits, Record, RecordMarkers
@@ -75,7 +74,7 @@ def test_a_record_that_is_erased_while_a_lookup_reads_it_is_not_kept(two, monkey
 
 
 @pytest.mark.parametrize("location", ["sqlite", "valkey"], indirect=True)
-def test_a_large_scope_is_loaded_whole_at_the_start(opened, location):
+def test_a_large_scope_is_loaded_whole_before_any_lookup_asks_for_it(opened, location):
     writer = opened(*location)
     ids = [add(writer, 0)]
     for number in range(PAGE + 10):
@@ -83,7 +82,9 @@ def test_a_large_scope_is_loaded_whole_at_the_start(opened, location):
             Record("s", "d", str(number), "", "", vector=bytes([1] * 64)), RecordMarkers(0, "", "", {}), 0
         )
     settle(writer)
-    assert nearest(opened(*location), 0, 1) == ids[:1]
+    restarted = opened(*location)
+    settle(restarted)
+    assert nearest(restarted, 0, 1) == ids[:1]
     # This process opened the archive while it was empty, so its first lookup reads only the newest page.
     assert nearest(writer, 0, 1) != ids[:1]
     settle(writer)
@@ -93,7 +94,6 @@ def test_a_large_scope_is_loaded_whole_at_the_start(opened, location):
 def test_a_slow_load_holds_up_neither_the_start_nor_changes(opened, tmp_path, monkeypatch):
     for module in (view, sqlite_records):
         monkeypatch.setattr(module, "PAGE", 10)
-    monkeypatch.setattr(archive_module, "_START_SECONDS", 0)
     writer = opened(tmp_path)
     ids = [add(writer, seed) for seed in range(25)]
     read, go_on, embeddings = threading.Event(), threading.Event(), sqlite_records.SqliteRecords.embeddings

@@ -15,8 +15,8 @@ from askonce.semantic.archive.index import as_rows, distances
 from askonce.semantic.archive.records import BATCH, ArchiveLimits, Pulse, Record, RecordMarkers, RecordStore
 from askonce.semantic.archive.view import LocalView
 
-_START_SECONDS = 6.0
-"""How long a start waits for the large scopes. Until one is loaded, only its newest page is searched."""
+_UPGRADE_SECONDS = 3.0
+"""How long a start spends on the records of the first release, which the judge needs for its first fit."""
 _STEP_SECONDS = 0.02
 _WORDINGS_SEARCHED = 1000
 _CLOSE_WORDINGS = 48
@@ -38,13 +38,16 @@ class Archive:
         self._unscrubbed = False
 
     def load(self) -> None:
-        """Load the large scopes ahead of their lookups. What takes too long, or fails, is left to `tidy`."""
-        until = time.monotonic() + _START_SECONDS
+        """Begin to load the large scopes. Until one is loaded, only its newest page is searched.
+
+        What takes too long, or fails, is left to `tidy`.
+        """
+        until = time.monotonic() + _UPGRADE_SECONDS
         with suppress(StoreError):
-            while self._upgrading and time.monotonic() < until - _START_SECONDS / 2:
+            while self._upgrading and time.monotonic() < until:
                 self._upgrading = self.store.upgrade()
             self._view.follow()
-            self._view.keep_loading(until - time.monotonic())
+            self._view.keep_loading(0)
 
     def nearest(self, scope: str, vector: bytes, count: int) -> list[Record]:
         """The nearest first, from this scope alone. Other processes' changes show after the next `tidy`."""

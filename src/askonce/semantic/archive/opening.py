@@ -36,7 +36,7 @@ def open_archive(
 ) -> "Archive":
     """Open the archive on the server at `store_url`, or else in the folder, or else in memory.
 
-    It blocks while `load` reads the vectors of the large scopes. Raises SettingsError if it can never work.
+    With `load`, a thread begins to read the large scopes. Raises SettingsError if it can never work.
     """
     from askonce.semantic.archive.archive import Archive
 
