@@ -11,8 +11,9 @@ from askonce.semantic import bound
 from askonce.semantic.audits import AuditSchedule
 from askonce.semantic.doubt import Doubt
 from askonce.semantic.evidence import Evidence, Ruling, Trial
+from askonce.semantic.tuning import TUNING
 
-BANDS = bound.band_of(bound.least_score(0.01)) + 1
+BANDS = len(TUNING.cuts)
 
 
 def trial(number, wrong, band=0):
@@ -39,7 +40,7 @@ def test_traffic_over_the_budget_is_seldom_certified_however_often_it_is_looked_
 
 def test_a_sound_strict_cut_lends_no_confidence_to_the_looser_ones():
     """Each of the looser cuts is just over the budget."""
-    rates = [0, 0.0202, 0.0101, 0.0101]
+    rates = [0, 0.0202, 0.0101, 0.0101, 0.0101]
     assert sum(loosest_ever_certified(rates, seed, 4000) > 0 for seed in range(300)) <= 30
 
 
@@ -48,13 +49,13 @@ def test_traffic_well_within_the_budget_is_certified():
 
 
 def test_only_the_cuts_within_the_budget_are_certified():
-    loosest = Counter(loosest_ever_certified([0, 0, 0, 0.08], seed, 3000) for seed in range(100))
+    loosest = Counter(loosest_ever_certified([0, 0, 0, 0.08, 0.08], seed, 3000) for seed in range(100))
     assert loosest[2] >= 90
 
 
 @pytest.mark.parametrize(("budget", "loosest"), [(0.01, 3), (0.05, 4)])
-def test_the_last_cut_needs_a_budget_with_room_for_errors_that_the_judge_misses(budget, loosest):
-    assert bound.certified([[[1000, 0]] * 5], budget) == loosest
+def test_a_larger_budget_has_room_for_a_cut_with_more_errors(budget, loosest):
+    assert bound.certified([[*[[1000, 0]] * 4, [920, 80]]], budget) == loosest
 
 
 def test_the_limit_tightens_with_evidence_and_the_wait_is_foretold():

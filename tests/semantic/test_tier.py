@@ -229,7 +229,7 @@ def test_an_old_answer_is_no_candidate_once_the_judge_has_taken_the_new_one_for_
     desk.tier.settle()
     archive, probe = desk.tier.archive, lookup.probe
     reader = Profiles(LocalJudge(archive.records(archive.newest(probe.domain, 200))))
-    vote = Ballot(text, probe.vector, False, reader).among(archive.nearest(probe.scope, probe.vector, 40), 0)
+    vote = Ballot(text, probe.vector, False, reader).among(archive.nearest(probe.scope, probe.vector, 40))
     answers = [record.answer for record in vote.forecast.agreeing]
     assert CHANGED in answers and len(answers) > 10
     assert {answers[place] for place, _ in vote.candidates} == {CHANGED}

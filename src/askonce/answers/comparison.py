@@ -206,9 +206,11 @@ def _edit(one: Claims, other: Claims) -> Conflict | None:
             edit := _replaced(a, b)
         ):
             edits.append(edit)
+            if len(edits) == _MANY_EDITS:
+                return None
             copied += min(len(a.order), len(b.order))
     length = min(sum(len(clause.order) for clause in claims.clauses) for claims in (one, other))
-    if not 0 < len(edits) < _MANY_EDITS or copied < _COPIED * length:
+    if not edits or copied < _COPIED * length:
         return None
     for ours, theirs in edits:
         if all(term[-1].isdigit() for term in (*ours, *theirs)):
@@ -220,11 +222,13 @@ def _edit(one: Claims, other: Claims) -> Conflict | None:
 
 def _replaced(a: Clause, b: Clause) -> tuple[list[str], list[str]] | None:
     """The terms in which two clauses differ, if a few were replaced at one place or two were exchanged."""
+    if len(a.terms & b.terms) * 2 < min(len(a.terms), len(b.terms)):
+        return None
     ours, theirs = list(a.order), list(b.order)
     for end in (0, -1):
         while ours and theirs and ours[end] == theirs[end]:
             del ours[end], theirs[end]
-    if not (ours and theirs) or len(a.terms & b.terms) * 2 < min(len(a.terms), len(b.terms)):
+    if not (ours and theirs):
         return None
     if (ours[0], ours[-1], ours[1:-1]) == (theirs[-1], theirs[0], theirs[1:-1]):
         return [ours[0], ours[-1]], [theirs[0], theirs[-1]]

@@ -23,11 +23,6 @@ def no_counts() -> Counts:
     return [[0, 0] for _ in TUNING.cuts]
 
 
-def least_score(budget: float) -> float:
-    """Below this score no cut could be certified, so no offer is made."""
-    return TUNING.cuts[-1 if budget >= TUNING.loose_budget else -2]
-
-
 def band_of(score: float) -> int:
     """The strictest cut that the score reaches."""
     return sum(score < cut for cut in TUNING.cuts)
@@ -39,8 +34,8 @@ def certified(periods: list[Counts], budget: float, held: int = -1) -> int:
     `held` is the cut that was certified before. The confidence covers the first time that the ratio is high
     enough, so a certificate stands until the trials no longer favour it at all.
     """
-    ratios, weights = _ratios(periods, budget), TUNING.weights
-    surplus = [weight * (ratio - _enough()) for ratio, weight in zip(ratios, weights, strict=False)]
+    ratios = _ratios(periods, budget)
+    surplus = [weight * (ratio - _enough()) for ratio, weight in zip(ratios, TUNING.weights, strict=True)]
     # A cut must pass in an average with any others, and the worst company is all of those that fall short.
     shortfall = -sum(min(one, 0) for band, one in enumerate(surplus) if band != held)
     passing = [
@@ -61,8 +56,7 @@ def upper_limit(periods: list[Counts], band: int, budget: float) -> float:
 
 def trials_needed(periods: list[Counts], budget: float) -> int:
     """About how many more right trials would certify a first cut."""
-    ratios = _ratios(periods, budget)
-    lacking = math.log(_enough() / max(fmean(ratios, TUNING.weights[: len(ratios)]), 1e-300))
+    lacking = math.log(_enough() / max(fmean(_ratios(periods, budget), TUNING.weights), 1e-300))
     return max(math.ceil(lacking / math.log((1 - budget * TUNING.hope) / (1 - budget))), 1)
 
 
@@ -71,7 +65,7 @@ def _enough() -> float:
 
 
 def _ratios(periods: list[Counts], budget: float) -> list[float]:
-    return [_ratio(periods, band, budget, budget) for band in range(band_of(least_score(budget)) + 1)]
+    return [_ratio(periods, band, budget, budget) for band in range(len(TUNING.cuts))]
 
 
 def _ratio(periods: list[Counts], band: int, rate: float, budget: float) -> float:

@@ -11,7 +11,7 @@ from askonce.core.outcome import Reason
 from askonce.semantic.archive.archive import Archive
 from askonce.semantic.archive.index import as_rows, distances, quantize
 from askonce.semantic.archive.records import Record
-from askonce.semantic.bound import band_of, least_score
+from askonce.semantic.bound import band_of
 from askonce.semantic.disclosure import Disclosure
 from askonce.semantic.domains import Profiles
 from askonce.semantic.encoders.interface import Encoder
@@ -111,12 +111,7 @@ class Finder:
         return [record for record in near if same_picture(_signature(record.frame), asked)]
 
     def fill_in(
-        self,
-        lookup: Lookup,
-        nearest: Callable[[int], list[Record]],
-        reader: Profiles,
-        budget: float,
-        now: float,
+        self, lookup: Lookup, nearest: Callable[[int], list[Record]], reader: Profiles, now: float
     ) -> Reason | None:
         """Give the lookup its offer, or return why it has none. `nearest` gives so many neighbours."""
         question, probe, judge = lookup.question, lookup.probe, reader.judge
@@ -124,8 +119,8 @@ class Finder:
         near = nearest(TUNING.neighbours)
         if not near or _cosine(probe, near[0]) < question.rules.min_similarity:
             return Reason.NO_NEIGHBOUR
-        ballot, least = Ballot(question.text, probe.vector, bool(probe.frame), reader), least_score(budget)
-        if (vote := ballot.among(near, least)) is None:
+        ballot = Ballot(question.text, probe.vector, bool(probe.frame), reader)
+        if (vote := ballot.among(near)) is None:
             return Reason.EVIDENCE
         lookup.forecast = forecast = vote.forecast
         if not vote.candidates:
@@ -136,7 +131,7 @@ class Finder:
             return Reason.GUARD
         lookup.offer = self._offer(vote, question, asked, judge, now)
         if lookup.offer is None and len(near) == TUNING.neighbours:
-            wider = ballot.among(nearest(TUNING.wider), least)
+            wider = ballot.among(nearest(TUNING.wider))
             # The guards have passed the first group, so only more wordings of the same answer will do.
             if wider and wider.extends(vote) and (offer := self._offer(wider, question, asked, judge, now)):
                 # A contradiction in either group suspends the answer. Doubt goes by the nearer one.

@@ -12,7 +12,7 @@ from askonce.semantic.judge import LocalJudge, words_in
 from askonce.semantic.notes import ASIDE, ASKED, BRIEF, DENIED, FIGURE, NAME, Notes, notes_of, terms_and_marks
 from askonce.semantic.similarity import asked_in, distances_from
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Floats, Halves, dots
+from askonce.semantic.vocabulary import Floats, Halves, dots, halved
 
 
 class Profile(NamedTuple):
@@ -26,8 +26,8 @@ class Profile(NamedTuple):
 def profiles_of(records: Sequence[Record], judge: LocalJudge) -> list[Profile]:
     notes = [notes_of(record) for record in records]
     asked = asked_in([record.question for record in records], [record.vector for record in records])
-    questions = judge.similarity.vectors(asked).astype(np.float16)
-    return list(map(Profile, notes, questions, judge.answer_vectors(notes).astype(np.float16)))
+    questions = halved(judge.similarity.vectors(asked))
+    return list(map(Profile, notes, questions, halved(judge.answer_vectors(notes))))
 
 
 def answers_of(profiles: Sequence[Profile]) -> Halves:
@@ -80,7 +80,7 @@ class Neighbourhood:
         self.related: list[int] = np.flatnonzero(~agree & (self._likeness[leader] > TUNING.related)).tolist()
         """Those of the others whose answers have much in common with it."""
 
-    def candidates(self, least_score: float, latest: int) -> list[tuple[int, float]]:
+    def candidates(self, latest: int) -> list[tuple[int, float]]:
         """The places in `agreeing` and the scores of the answers that could be certified, the best first.
 
         `latest` is the place there of the last one that confirmed the others. The score is an answer's lead
@@ -96,7 +96,7 @@ class Neighbourhood:
         match = (spread @ votes / np.sqrt(np.maximum(lengths, 1e-12))).clip(0)
         scores = (self._support[places] - rival) * match**self._strictness
         ranked = np.argsort(-(scores * self._closeness[places] ** TUNING.nearness))
-        ranked = ranked[((scores >= least_score) & self._is_current(latest))[ranked]]
+        ranked = ranked[((scores >= TUNING.cuts[-1]) & self._is_current(latest))[ranked]]
         return list(zip(ranked.tolist(), scores[ranked].tolist(), strict=True))
 
     def _is_current(self, latest: int) -> NDArray[np.bool_]:

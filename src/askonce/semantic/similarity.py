@@ -23,6 +23,7 @@ from askonce.semantic.vocabulary import (
     Halves,
     Vocabulary,
     dots,
+    halved,
     joined,
     owners_of,
     rarity,
@@ -102,7 +103,7 @@ class Similarity:
         # The model behind an embeddings URL may have changed since the fit.
         if self._fit is None or inputs.shape[1] != self._fit[0].shape[1]:
             return inputs
-        expected = dots(inputs.astype(np.float16), self._fit[0]) - self._fit[1]
+        expected = dots(halved(inputs), self._fit[0]) - self._fit[1]
         # The expected answer holds most of what the spelling tells, so that part is weighed down once more.
         inputs[:, -_SKETCH:] *= TUNING.spelling**0.5
         return np.hstack([inputs, expected])

@@ -168,7 +168,7 @@ class SemanticTier:
             return Reason.EVIDENCE
         evidence = domain.evidence
         nearest = partial(self._still_counting, probe, evidence.since)
-        obstacle = self._finder.fill_in(lookup, nearest, domain.profiles, evidence.budget, self._now())
+        obstacle = self._finder.fill_in(lookup, nearest, domain.profiles, self._now())
         # Only a new record ends an answer's doubt, so it would last for good where none can be stored.
         if lookup.forecast and auditable and not self._learner.read_only:
             lookup.in_doubt = evidence.doubt.covers(lookup.forecast.confirmed)

@@ -61,7 +61,7 @@ class Tuning:
     """Allows for the same question getting different answers."""
     look_alike: float = 0.1
     """A lone rival with this much of the vote is shown to the guards. A weaker one is not worth it."""
-    strictness: tuple[float, float] = (2.0, 5.0)
+    strictness: tuple[float, float] = (2.0, 7.0)
     """How hard a score falls if the offer's question calls for another answer, with one scope and with many.
     A small scope often has only one of two closely related topics, so no rival's vote gives warning."""
     nearness: float = 3.0
@@ -125,9 +125,7 @@ class Tuning:
     confidence: float = 0.9
     """Higher confidence takes more trials before the first hit: 95% takes a third more."""
     cuts: tuple[float, ...] = (0.72, 0.65, 0.59, 0.53, 0.45)
-    """The scores from which serving may be certified. Lower down lie more errors that the judge misses,"""
-    loose_budget: float = 0.03
-    """so the last cut is used only from this budget on, which has room for them."""
+    """The scores from which serving may be certified. Lower down lie more errors that the judge misses."""
     weights: tuple[float, ...] = (0.15, 0.3, 0.3, 0.25, 0.1)
     """Each cut's weight in the joint test. A looser one has more trials, but more often fails."""
     hope: float = 0.28

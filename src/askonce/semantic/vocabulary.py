@@ -74,6 +74,11 @@ def unit(rows: Floats) -> Floats:
     return np.asarray(rows / lengths[..., None], np.float32)
 
 
+def halved(rows: Floats) -> Halves:
+    """NumPy's own conversion takes ten times as long. NumKong's misreads an array that is not in C order."""
+    return np.asarray(numkong.Tensor(np.ascontiguousarray(rows)).astype("float16"))
+
+
 def dots(rows: Halves, others: Halves) -> Floats:
     """Each row times each of the others. NumPy would call in threads, which on a busy machine cost more."""
     return np.asarray(numkong.cdist(rows, others, "dot", out_dtype="float32"), np.float32)

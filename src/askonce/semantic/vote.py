@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from askonce.semantic.archive.records import Record
 from askonce.semantic.domains import Profiles
 from askonce.semantic.guards.verdict import objection
@@ -11,7 +9,7 @@ from askonce.semantic.judge import LocalJudge
 from askonce.semantic.neighbours import Neighbourhood
 from askonce.semantic.notes import Notes
 from askonce.semantic.similarity import asked_in
-from askonce.semantic.vocabulary import Halves
+from askonce.semantic.vocabulary import Halves, halved
 
 
 class Forecast(NamedTuple):
@@ -49,9 +47,9 @@ class Ballot:
 
     def __init__(self, text: str, embedding: bytes, is_frame: bool, reader: Profiles) -> None:
         self._text, self._is_frame, self._reader = text, is_frame, reader
-        self._vector = reader.judge.similarity.vectors(asked_in([text], [embedding]))[0].astype(np.float16)
+        self._vector = halved(reader.judge.similarity.vectors(asked_in([text], [embedding])))[0]
 
-    def among(self, near: list[Record], least_score: float) -> Vote | None:
+    def among(self, near: list[Record]) -> Vote | None:
         """None unless at least two answers agree."""
         if len(near) < 2:
             return None
@@ -71,7 +69,7 @@ class Ballot:
             Forecast(agreeing, others, surprises, confirmed, self._reader.judge, self._vector),
             [profiles[place].notes for place in places],
             [profiles[place].notes for place in around.related],
-            around.candidates(least_score, latest),
+            around.candidates(latest),
         )
 
     def _without_look_alike(self, around: Neighbourhood, near: list[Record]) -> Neighbourhood:
