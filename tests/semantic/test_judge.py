@@ -17,7 +17,7 @@ from askonce.semantic.partners import by_question, foretold
 from askonce.semantic.ridge import ridge_fit
 from askonce.semantic.similarity import distances_from
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Vocabulary, halved
+from askonce.semantic.vocabulary import Vocabulary, as_halves
 from askonce.settings.semantic import JudgeSettings
 from testkit.gateways import until
 from testkit.origin import answer
@@ -171,7 +171,7 @@ async def test_the_models_calls_are_booked_as_spent(start, origin, model, monkey
     assert (booked.model, booked.called, booked.usage.prompt) == ("j", True, 90)
 
 
-def test_halving_keeps_each_value_in_its_place_whatever_the_order_in_memory():
+def test_half_precision_keeps_each_value_in_its_place_whatever_the_order_in_memory():
     rows = np.random.default_rng(0).standard_normal((5, 7), np.float32)
     for one in (rows, rows.T, rows[::-1, ::2]):
-        assert (halved(one) == one.astype(np.float16)).all()
+        assert (as_halves(one) == one.astype(np.float16)).all()

@@ -23,7 +23,7 @@ from askonce.semantic.neighbours import Profile, answers_of, is_unlike, share_us
 from askonce.semantic.notes import Notes, hash_of, notes_on, pack_notes, packed
 from askonce.semantic.question import ModelAnswer
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Halves, dots, halved
+from askonce.semantic.vocabulary import Halves, as_halves, dots
 from askonce.semantic.vote import Forecast
 
 _LONGEST_ANSWER = 12_000
@@ -49,7 +49,7 @@ class Learner:
             return
         record, notes, said = _record_of(lookup, answer)
         reader = domain.profiles
-        content = halved(reader.judge.answer_vectors([notes]))
+        content = as_halves(reader.judge.answer_vectors([notes]))
         unlike, contradicts, other_words, novel = (
             _compare(record.answer, said, content, forecast, reader) if forecast else _Comparison()
         )

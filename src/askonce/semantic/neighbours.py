@@ -12,7 +12,7 @@ from askonce.semantic.judge import LocalJudge, words_in
 from askonce.semantic.notes import ASIDE, ASKED, BRIEF, DENIED, FIGURE, NAME, Notes, notes_of, terms_and_marks
 from askonce.semantic.similarity import asked_in, distances_from
 from askonce.semantic.tuning import TUNING
-from askonce.semantic.vocabulary import Floats, Halves, dots, halved
+from askonce.semantic.vocabulary import Floats, Halves, as_halves, dots
 
 
 class Profile(NamedTuple):
@@ -26,8 +26,8 @@ class Profile(NamedTuple):
 def profiles_of(records: Sequence[Record], judge: LocalJudge) -> list[Profile]:
     notes = [notes_of(record) for record in records]
     asked = asked_in([record.question for record in records], [record.vector for record in records])
-    questions = halved(judge.similarity.vectors(asked))
-    return list(map(Profile, notes, questions, halved(judge.answer_vectors(notes))))
+    questions = as_halves(judge.similarity.vectors(asked))
+    return list(map(Profile, notes, questions, as_halves(judge.answer_vectors(notes))))
 
 
 def answers_of(profiles: Sequence[Profile]) -> Halves:

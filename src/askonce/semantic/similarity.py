@@ -22,8 +22,8 @@ from askonce.semantic.vocabulary import (
     Floats,
     Halves,
     Vocabulary,
+    as_halves,
     dots,
-    halved,
     joined,
     owners_of,
     rarity,
@@ -92,7 +92,7 @@ class Similarity:
         inputs -= mean
         fit = ridge_fit(inputs, answers, TUNING.question_ridge)
         fit *= np.sqrt(TUNING.expected / (np.square(inputs @ fit).sum(1).mean() + 1e-9))
-        self._fit = np.ascontiguousarray(fit.T, np.float16), np.asarray(mean @ fit, np.float32)
+        self._fit = as_halves(fit.T), np.asarray(mean @ fit, np.float32)
         return self
 
     def vectors(self, asked: Asked) -> Floats:
@@ -103,7 +103,7 @@ class Similarity:
         # The model behind an embeddings URL may have changed since the fit.
         if self._fit is None or inputs.shape[1] != self._fit[0].shape[1]:
             return inputs
-        expected = dots(halved(inputs), self._fit[0]) - self._fit[1]
+        expected = dots(as_halves(inputs), self._fit[0]) - self._fit[1]
         # The expected answer holds most of what the spelling tells, so that part is weighed down once more.
         inputs[:, -_SKETCH:] *= TUNING.spelling**0.5
         return np.hstack([inputs, expected])

@@ -74,7 +74,7 @@ def unit(rows: Floats) -> Floats:
     return np.asarray(rows / lengths[..., None], np.float32)
 
 
-def halved(rows: Floats) -> Halves:
+def as_halves(rows: Floats) -> Halves:
     """NumPy's own conversion takes ten times as long. NumKong's misreads an array that is not in C order."""
     return np.asarray(numkong.Tensor(np.ascontiguousarray(rows)).astype("float16"))
 

@@ -9,7 +9,7 @@ from askonce.semantic.judge import LocalJudge
 from askonce.semantic.neighbours import Neighbourhood
 from askonce.semantic.notes import Notes
 from askonce.semantic.similarity import asked_in
-from askonce.semantic.vocabulary import Halves, halved
+from askonce.semantic.vocabulary import Halves, as_halves
 
 
 class Forecast(NamedTuple):
@@ -47,7 +47,7 @@ class Ballot:
 
     def __init__(self, text: str, embedding: bytes, is_frame: bool, reader: Profiles) -> None:
         self._text, self._is_frame, self._reader = text, is_frame, reader
-        self._vector = halved(reader.judge.similarity.vectors(asked_in([text], [embedding])))[0]
+        self._vector = as_halves(reader.judge.similarity.vectors(asked_in([text], [embedding])))[0]
 
     def among(self, near: list[Record]) -> Vote | None:
         """None unless at least two answers agree."""
